@@ -1,0 +1,78 @@
+"""Threads and progress bars.
+
+Work is cut into pieces that depend on the data alone, and the pieces' results are used in order.
+So the number of threads never changes a result.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from fdastats._options import count, is_count
+
+Piece = TypeVar("Piece")
+Result = TypeVar("Result")
+
+# Pool threads start from the default, so work inside a piece is never split again.
+_threads: ContextVar[int] = ContextVar("threads", default=1)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def threads(n_jobs: int | None = None) -> Iterator[None]:
+    """Let `each` use `n_jobs` threads (None or -1: the available cores), with BLAS held to one each."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    every_core = n_jobs is None or (is_count(n_jobs) and n_jobs == -1)
+    token = _threads.set(cores if every_core else min(count("n_jobs", n_jobs, 1), cores))
+    try:
+        with _blas().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        _threads.reset(token)
+
+
+def each(
+    work: Callable[[Piece], Result], pieces: Sequence[Piece], parallel: bool = True
+) -> Iterator[Result]:
+    """Yield `work(piece)` in order. Only a few pieces run ahead, which bounds memory and Ctrl-C's wait."""
+    workers = min(_threads.get(), len(pieces)) if parallel else 1
+    if workers <= 1:
+        yield from map(work, pieces)
+        return
+    pool = ThreadPoolExecutor(workers)
+    running: deque[Future[Result]] = deque()
+    try:
+        for piece in pieces:
+            running.append(pool.submit(work, piece))
+            if len(running) > 2 * workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def added(parts: Iterable[Any]) -> Any:
+    """Add up arrays, or tuples of arrays element by element, in order."""
+    parts = iter(parts)
+    total = next(parts)
+    for part in parts:
+        total = tuple(a + b for a, b in zip(total, part)) if isinstance(total, tuple) else total + part
+    return total
+
+
+def progress(description: str, steps: Iterable[Any] | None = None, total: int | None = None) -> tqdm:
+    """A progress bar on standard error that appears only once the work has taken three seconds."""
+    return tqdm(steps, desc=description, total=total, delay=3, leave=False)

@@ -1,0 +1,1 @@
+"""From the user's table to the subject-sorted sample that every estimator takes."""

@@ -1,0 +1,232 @@
+"""From long rows to a sample, and the way back to the user's labels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fdastats._options import one_of
+from fdastats._types import Floats, Ints
+from fdastats.data.columns import TimeAxis, as_column, kind_of, not_numbers, to_codes, to_floats
+from fdastats.data.formula import Expression, Formula
+from fdastats.data.sample import Sample, in_table_order
+from fdastats.data.tables import Table, Wide, as_frame
+
+SINGLE_SERIES = pd.Index([0], name="subject")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """New rows at which to predict. `usable` marks those that are complete and inside the domain;
+    the arrays hold those rows only, and `codes` point into `labels`."""
+
+    index: pd.Index
+    usable: np.ndarray
+    time: Floats
+    covariates: Floats
+    codes: Ints
+    labels: pd.Index
+
+    def spread(self, by_usable_row: Floats) -> Floats:
+        """One entry for every row, NaN where it was not usable."""
+        full = np.full(len(self.usable), np.nan)
+        full[self.usable] = by_usable_row
+        return full
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads new tables as the training table was read. It holds no rows."""
+
+    formula: Formula
+    axis: TimeAxis
+    wide: bool = False
+
+    @property
+    def value_name(self) -> str:
+        return self.formula.value.name
+
+    @property
+    def subject_name(self) -> str:
+        return self.formula.subject.name if self.formula.subject else "subject"
+
+    def rows(self, data: Any, with_subject: bool = True) -> Rows:
+        """The times, covariates and (if wanted) subjects of rows to predict."""
+        return self._read(Table(as_frame(data)), with_subject, with_value=False)[0]
+
+    def visits(self, data: Any) -> tuple[Sample, pd.Index]:
+        """The usable visits in a table, and the labels of the subjects who have any."""
+        frame, formula = as_frame(data), self.formula
+        if self.wide and self.value_name not in frame.columns:
+            frame = Wide.read(frame).long([self.value_name, self.axis.name, self.subject_name])[1]
+        rows, value = self._read(Table(frame), formula.subject is not None, with_value=True)
+        sample, _ = Sample.from_rows(rows.time, value, rows.covariates, rows.codes, len(rows.labels))
+        return sample, rows.labels
+
+    def _read(self, table: Table, with_subject: bool, with_value: bool) -> tuple[Rows, Floats]:
+        formula, index = self.formula, table.index
+        subject = formula.subject if with_subject else None
+        needed = [formula.time, subject, formula.value if with_value else None, *formula.factors.values()]
+        usable = table.complete([expression for expression in needed if expression])
+        table, count = table.where(usable), np.count_nonzero(usable)
+        if count == 0:
+            nothing = np.empty(0)
+            covariates, labels = np.empty((0, len(formula.names))), pd.Index([], name=self.subject_name)
+            return Rows(index, usable, nothing, covariates, np.empty(0, np.intp), labels), nothing
+        time = self.axis.inside(self.axis.to_numbers(formula.time(table)))
+        value = to_floats(formula.value(table), self.value_name) if with_value else np.zeros(count)
+        covariates = formula.covariates(table, count)
+        codes, labels = _subjects(subject(table) if subject else None, self.subject_name, count)
+        keep = ~(np.isnan(time) | np.isnan(value) | np.isnan(covariates).any(axis=1)) & (codes >= 0)
+        if not keep.all():
+            usable[usable] = keep
+            time, value, covariates = time[keep], value[keep], covariates[keep]
+            codes, labels = _renumbered(codes[keep], labels)
+        return Rows(index, usable, time, covariates, codes, labels), value
+
+
+@dataclass(frozen=True)
+class Study:
+    """The training sample, with its place in the user's table.
+
+    Attributes
+    ----------
+    labels : Index
+        The subjects, in the sample's order.
+    index : Index
+        The rows used, in the table's order.
+    used : slice or array
+        The positions of those rows in the table.
+    order : array or None
+        For each row of the sample, its position among the rows used; None if they were in order.
+    n_missing, n_outside : int
+        The rows left out for a missing entry, and for a time outside `domain`.
+    """
+
+    sample: Sample
+    labels: pd.Index
+    index: pd.Index
+    used: Any
+    order: Ints | None
+    n_missing: int
+    n_outside: int
+
+    def series(self, by_row: Floats, name: str | None = None) -> pd.Series:
+        """Values in the sample's order, put back on the user's rows."""
+        return pd.Series(in_table_order(by_row, self.order), self.index, name=name)
+
+    def in_sample_order(self, by_table_row: Floats) -> Floats:
+        """Entries given for every row of the user's table, such as weights, in the sample's order."""
+        by_used_row = by_table_row[self.used]
+        return by_used_row if self.order is None else by_used_row[self.order]
+
+
+def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any) -> tuple[Study, TimeAxis]:
+    """Drop incomplete rows, apply the domain, code the covariates and sort the rest into a sample."""
+    one_of("missing", missing, ["drop", "raise", "none"])
+    table = Table(frame)
+    table = table.where(table.complete(formula.expressions))
+    n_rows = _some_rows(len(table.index), len(frame), formula)
+    times = _learn_column(formula.time, table, n_rows)
+    subjects = _learn_column(formula.subject, table, n_rows) if formula.subject else None
+    _check_argument_order(formula, times, subjects)
+    axis = TimeAxis.of(times, formula.time.name)
+    time = axis.to_numbers(times)
+    value = to_floats(_learn_column(formula.value, table, n_rows), formula.value.name)
+    codes, labels = _subjects(subjects, formula.subject.name if formula.subject else "subject", n_rows)
+
+    # An expression can be missing where its columns are not, as with the log of a negative number.
+    keep = ~(np.isnan(time) | np.isnan(value)) & (codes >= 0)
+    n_outside = 0
+    if domain is not None:
+        axis = axis.between(*_domain_ends(domain, axis))
+        outside = keep & ((time < axis.low) | (time > axis.high))
+        n_outside = int(np.count_nonzero(outside))
+        if n_outside and n_outside == np.count_nonzero(keep):
+            raise ValueError(f"No row has {axis.name!r} inside domain={domain!r}. Widen it, or check its unit.")
+        keep &= ~outside
+    while True:
+        n_rows = _some_rows(int(np.count_nonzero(keep)), len(frame), formula)
+        if n_rows < len(keep):
+            table, time, value = table.where(keep), time[keep], value[keep]
+            codes, labels = _renumbered(codes[keep], labels)
+        covariates = formula.learn_covariates(table, n_rows)
+        keep = ~np.isnan(covariates).any(axis=1)
+        if keep.all():
+            break
+
+    n_missing = len(frame) - n_rows - n_outside
+    if n_missing and missing != "drop":
+        incomplete = [name for e in formula.expressions for name in e.columns if Table(frame)[name].hasnans]
+        raise ValueError(
+            f"{n_missing:,} row(s) have a missing entry, in {sorted(set(incomplete)) or 'an expression'}. "
+            "Fill them in, or pass missing='drop'."
+        )
+    first, last = time.min(), time.max()
+    if not last - first > 1e-13 * max(abs(first), abs(last)):
+        raise ValueError(f"{axis.name!r} takes one distinct value. Curves need at least two distinct times.")
+    if domain is None:
+        axis = axis.between(first, last)
+        _refuse_stray_time(time, axis)
+    sample, order = Sample.from_rows(axis.to_unit(time), value, covariates, codes, len(labels))
+    return Study(sample, labels, table.index, table.rows, order, n_missing, n_outside), axis
+
+
+def _some_rows(count: int, total: int, formula: Formula) -> int:
+    if count == 0:
+        columns = list(dict.fromkeys(name for e in formula.expressions for name in e.columns))
+        cause = f"each of the {total:,} rows lacks one of {columns}" if total else "the table is empty"
+        raise ValueError(f"There are no rows to fit: {cause}. Check the data and any subset.")
+    return count
+
+
+def _learn_column(expression: Expression, table: Table, n_rows: int) -> pd.Series:
+    column = as_column(expression.learn(table), expression.name)
+    if len(column) != n_rows:
+        raise ValueError(f"{expression.code!r} gives {len(column):,} entries for {n_rows:,} complete rows.")
+    return column
+
+
+def _subjects(column: Any, name: str, n_rows: int) -> tuple[Ints, pd.Index]:
+    return (np.zeros(n_rows, np.intp), SINGLE_SERIES) if column is None else to_codes(column, name)
+
+
+def _renumbered(codes: Ints, labels: pd.Index) -> tuple[Ints, pd.Index]:
+    """Drop the labels that no row has any longer."""
+    present = np.bincount(codes, minlength=len(labels)) > 0
+    return (np.cumsum(present) - 1)[codes], labels[present]
+
+
+def _check_argument_order(formula: Formula, times: pd.Series, subjects: pd.Series | None) -> None:
+    if formula.subject and kind_of(times) == "text" and kind_of(subjects) != "text":
+        raise ValueError(
+            f"{not_numbers(times, formula.time.name)} If it labels the subjects, the arguments are swapped: "
+            f"the order is (time, subject), so write ({formula.subject.code}, {formula.time.code})."
+        )
+
+
+def _domain_ends(domain: Any, axis: TimeAxis) -> tuple[float, float]:
+    pair = pd.api.types.is_list_like(domain) and len(domain) == 2
+    low, high = axis.to_numbers(list(domain), "domain") if pair else (np.nan, np.nan)
+    if not low < high:
+        raise ValueError(f"domain must be (low, high) with low before high, not {domain!r}.")
+    return low, high
+
+
+def _refuse_stray_time(time: Floats, axis: TimeAxis) -> None:
+    """Refuse a gap over half the range with next to no rows beyond it: a mistyped time."""
+    late = time > axis.low + axis.length / 2  # such a gap must hold the midpoint
+    n_late = int(np.count_nonzero(late))
+    few = min(n_late, len(time) - n_late)
+    alone = few == 1 and len(time) >= 10  # one row is over 1% of a small table, so ask for a wider gap
+    if few >= 0.01 * len(time) and not alone:
+        return
+    before, after = time[~late].max(), time[late].min()
+    if after - before > (0.5 if few < 0.01 * len(time) else 0.9) * axis.length:
+        first, start, end, last = axis.to_times(np.array([axis.low, before, after, axis.high]))
+        low, high = (first, start) if few == n_late else (end, last)
+        raise ValueError(
+            f"{axis.name!r} has a gap from {start} to {end}, over half its range, with only {few:,} row(s) "
+            f"beyond it. Correct the stray time, or leave it out with domain=({low}, {high})."
+        )

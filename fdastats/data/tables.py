@@ -1,0 +1,202 @@
+"""The user's table in any of three forms (formula, arrays, wide), read as one: long rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fdastats._types import Floats
+from fdastats.data.columns import as_column, kind_of, to_floats
+from fdastats.data.formula import Expression, Formula, check_covariate_count
+
+
+class Table(Mapping[str, pd.Series]):
+    """The columns and named index levels of a frame, by position, for the rows in `rows`."""
+
+    def __init__(self, frame: pd.DataFrame, rows: Any = slice(None)) -> None:
+        self.frame, self.rows = frame, rows
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.frame.columns or name in self.frame.index.names
+
+    def __getitem__(self, name: str) -> pd.Series:
+        values = self.frame[name] if name in self.frame.columns else self.frame.index.get_level_values(name)
+        if values.ndim > 1:
+            raise ValueError(f"The table has several columns named {name!r}. Rename or drop the extra ones.")
+        return as_column(values.array[self.rows], name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.frame.columns)
+
+    def __len__(self) -> int:
+        return self.frame.shape[1]
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the rows."""
+        return self.frame.index[self.rows]
+
+    def where(self, keep: np.ndarray) -> "Table":
+        """The rows for which `keep` is true."""
+        if keep.all():
+            return self
+        return Table(self.frame, np.arange(len(self.frame))[self.rows][keep])
+
+    def complete(self, expressions: list[Expression]) -> np.ndarray:
+        """Which rows have every column that the `expressions` read."""
+        present = np.ones(len(self.index), dtype=bool)
+        for name in dict.fromkeys(name for expression in expressions for name in expression.columns):
+            if name not in self:
+                raise ValueError(f"The table lacks the column {name!r}, which the model uses. Add it.")
+            present &= self[name].notna().to_numpy()
+        return present
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A DataFrame, or anything that pandas makes one of, such as a dict of columns."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    try:
+        if isinstance(data, Mapping | pd.Series) and not any(map(np.ndim, dict(data).values())):
+            return pd.DataFrame([dict(data)])
+        return pd.DataFrame(data)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The data must be a pandas DataFrame or a dict of columns: {error}") from None
+
+
+def from_formula(
+    text: str, special: str, data: Any, subset: Any, namespace: Any
+) -> tuple[Formula, pd.DataFrame]:
+    """Parse a formula against a table. Arrays with one entry per row join the table as columns."""
+    frame = as_frame(data)
+    formula = Formula.parse(text, special, Table(frame), namespace)
+    for expression in formula.expressions:
+        for name, value in list(expression.outside.items()):
+            if isinstance(value, np.ndarray | pd.Series | pd.Index | list) and np.shape(value) == (len(frame),):
+                if isinstance(value, pd.Series):
+                    _check_aligned({"the table": frame, name: value})
+                frame = frame.assign(**{name: as_column(value, name).array})
+                expression.columns.append(name)
+                del expression.outside[name]
+    if subset is not None:
+        try:
+            frame = frame.loc[subset]
+        except (KeyError, IndexError, ValueError, pd.errors.IndexingError) as error:
+            raise ValueError(f"subset must be one boolean per row, or labels of rows: {error}") from None
+    return formula, frame
+
+
+def from_arrays(endog: Any, time: Any, subject: Any, exog: Any) -> tuple[Formula, pd.DataFrame]:
+    """Gather arrays into a table, with the formula that reads it. `subject` is None for one series."""
+    given = {"value": endog, "time": time} | ({} if subject is None else {"subject": subject})
+    index = _check_aligned(given | {"exog": exog})
+    names = [array.name if isinstance(getattr(array, "name", None), str) else role
+             for role, array in given.items()]  # fmt: skip
+    if len(set(names)) < len(names):
+        names = list(given)
+    columns = {name: as_column(array, name) for name, array in zip(names, given.values())}
+    covariates = _covariate_columns(exog)
+    if shared := set(covariates) & set(columns):
+        raise ValueError(f"exog repeats the column {shared.pop()!r}, which cannot be a covariate. Drop it.")
+    lengths = {name: len(column) for name, column in (columns | covariates).items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The arrays need one entry per visit each, but their lengths are {lengths}.")
+    frame = pd.DataFrame(columns | covariates, copy=False)
+    return _plain_formula(names, list(covariates)), frame if index is None else frame.set_axis(index)
+
+
+def _covariate_columns(exog: Any) -> dict[str, pd.Series]:
+    if exog is None:
+        return {}
+    frame = pd.DataFrame(exog)
+    check_covariate_count(frame.shape[1], "exog")
+    names = [name if isinstance(name, str) else f"x{k + 1}" for k, name in enumerate(frame.columns)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"exog has columns of the same name ({names}). Rename them.")
+    columns = {name: as_column(frame.iloc[:, k], name) for k, name in enumerate(names)}
+    # The mean curve absorbs the intercept that add_constant supplies.
+    return {name: column for name, column in columns.items() if not (column == 1).all()}
+
+
+def _check_aligned(arrays: dict[str, Any]) -> pd.Index | None:
+    indexes = {name: a.index for name, a in arrays.items() if isinstance(a, pd.Series | pd.DataFrame)}
+    first = next(iter(indexes.values()), None)
+    if not all(index.equals(first) for index in indexes.values()):
+        raise ValueError(
+            f"The indexes of {', '.join(indexes)} differ, so their rows may not match. "
+            "Take them from one table, or pass plain arrays to match them by position."
+        )
+    return first
+
+
+def _plain_formula(names: list[str], covariates: list[str]) -> Formula:
+    def column(name: str) -> Expression:
+        return Expression(name if name.isidentifier() else f"Q({name!r})", [name], {})
+
+    value, time, *subject = map(column, names)
+    factors = {name: column(name) for name in covariates}
+    return Formula("", value, time, subject[0] if subject else None, factors, [[n] for n in covariates])
+
+
+@dataclass(frozen=True)
+class Wide:
+    """A table of subjects by times, with NaN where a subject was not seen."""
+
+    values: Floats
+    times: pd.Index
+    labels: pd.Index
+
+    @classmethod
+    def read(cls, frame: Any) -> "Wide":
+        """Check the labels, read the headers as times and the cells as numbers."""
+        frame = as_frame(frame)
+        if frame.index.has_duplicates or frame.index.to_flat_index().hasnans:
+            frame = frame.dropna(how="all")
+        labels = frame.index.to_flat_index()
+        if labels.has_duplicates:
+            raise ValueError(
+                f"The wide table has several rows for subject {labels[labels.duplicated()][0]!r}. "
+                "Give each row its own label, for instance with frame.reset_index(drop=True)."
+            )
+        times = _header_times(frame.columns)
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
+            return cls(frame.to_numpy(dtype=float), times, labels)
+        cells = [to_floats(frame.iloc[:, k], str(name)) for k, name in enumerate(frame.columns)]
+        return cls(np.column_stack(cells), times, labels)
+
+    def long(self, names: list[str] | None = None) -> tuple[Formula, pd.DataFrame]:
+        """The observed cells as a long table indexed by (subject, time), with its formula."""
+        if names is None:
+            names = ["value", _name(self.times, "time"), _name(self.labels, "subject")]
+            names = names if len(set(names)) == 3 else ["value", "time", "subject"]
+        seen = ~np.isnan(self.values)
+        time_codes, times = pd.factorize(self.times)
+        subject_codes, labels = pd.factorize(self.labels)
+        row = np.repeat(subject_codes, seen.sum(axis=1))
+        column = np.broadcast_to(time_codes.astype(np.int32), seen.shape)[seen]
+        index = pd.MultiIndex([labels, times], [row, column], names=names[:0:-1], verify_integrity=False)
+        columns = self.values[seen], times.array[column], pd.Categorical.from_codes(row, labels)
+        return _plain_formula(names, []), pd.DataFrame(dict(zip(names, columns)), index, copy=False)
+
+
+def _name(index: pd.Index, default: str) -> str:
+    return index.name if isinstance(index.name, str) else default
+
+
+def _header_times(headers: pd.Index) -> pd.Index:
+    headers = headers.to_flat_index()
+    if kind_of(pd.Series(headers)) != "text":
+        return headers
+    numbers = pd.to_numeric(headers.astype(str), errors="coerce")
+    if not numbers.hasnans:
+        return numbers
+    try:
+        return pd.to_datetime(headers, format="ISO8601")
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"The headers of a wide table must be times, but one is {headers[numbers.isna()][0]!r}. "
+            "Move labels to the index with set_index, and convert headers with pd.to_numeric or "
+            "pd.to_datetime(frame.columns, format=...)."
+        ) from None

@@ -1,0 +1,1 @@
+"""FPCA on plain arrays: both estimators, eigenpairs, noise variance, scores and uncertainty."""

@@ -1,0 +1,1 @@
+"""Local polynomial smoothers: kernels, weights, binned sums and bandwidth choice."""

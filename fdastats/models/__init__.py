@@ -1,0 +1,1 @@
+"""The statsmodels classes that users call, and their results."""

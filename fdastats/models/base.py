@@ -1,0 +1,71 @@
+"""What FPCA and Smooth share: three ways to give the data, and one way to read it."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import Model
+
+from fdastats._runtime import threads
+from fdastats.data import tables
+from fdastats.data.formula import Formula, caller_namespace
+from fdastats.data.sample import in_table_order
+from fdastats.data.study import Reader, Study, read_study
+
+
+class CurveModel(Model):
+    """A statsmodels model of values seen at times, by subject."""
+
+    _term: ClassVar[str]  # the formula's special term
+    _reader: Reader
+    _study: Study | None  # None once the data are removed
+
+    @classmethod
+    def _from_formula(
+        cls, formula: str, data: Any, subset: Any, missing: str, domain: Any, eval_env: Any
+    ) -> Self:
+        model = cls.__new__(cls)
+        namespace = caller_namespace(eval_env, depth=2)
+        model._read(*tables.from_formula(formula, cls._term, data, subset, namespace), missing, domain)
+        return model
+
+    @classmethod
+    def _from_wide(cls, frame: Any, domain: Any) -> Self:
+        model = cls.__new__(cls)
+        model._read(*tables.Wide.read(frame).long(), "drop", domain, wide=True)
+        return model
+
+    @classmethod
+    def _around(cls, reader: Reader, study: Study | None) -> Self:
+        """A model around data that were read before, as when a saved result is loaded."""
+        model = cls.__new__(cls)
+        model._attach(reader, study)
+        return model
+
+    def _read(self, formula: Formula, frame: pd.DataFrame, missing: str, domain: Any, wide: bool = False) -> None:
+        with threads():
+            study, axis = read_study(formula, frame, missing, domain)
+        self._attach(Reader(formula, axis, wide), study)
+
+    def _attach(self, reader: Reader, study: Study | None) -> None:
+        self._reader, self._study = reader, study
+        endog, exog = np.empty(0), None
+        if study is not None:
+            endog = in_table_order(study.sample.value, study.order)
+        super().__init__(endog, hasconst=False)
+        if study is not None and reader.formula.names:
+            exog = in_table_order(study.sample.covariates, study.order)
+        self.exog = self.data.exog = exog
+        self.data.ynames, self.data.xnames = reader.value_name, list(reader.formula.names)
+        self.formula = reader.formula.text or None
+
+    @property
+    def domain(self) -> tuple[Any, Any]:
+        """The time range analysed."""
+        return self._reader.axis.domain
+
+    def _data(self, purpose: str) -> Study:
+        """The training data, which `purpose` cannot do without."""
+        if self._study is None:
+            raise ValueError(f"{purpose} needs the visits, which remove_data() dropped. Fit again to get it.")
+        return self._study
