@@ -6,7 +6,7 @@ The plain NumPy version of each loop is in tests/test_kernels.py.
 
 import numpy as np
 
-from libc.math cimport exp, fabs, log, sqrt
+from libc.math cimport exp, fabs, sqrt
 
 cdef enum:
     EPANECHNIKOV, BIWEIGHT, TRIANGULAR, GAUSSIAN
@@ -176,6 +176,111 @@ def window_sums(const double[::1] time, const double[::1] value, const Py_ssize_
                     for g in range(low, high):
                         out[p, i, g] += term[g]
                         term[g] *= u[g]
+    return out_array
+
+
+def self_pair_sums(const double[::1] time, const double[::1] weight, const double[::1] square,
+                   const double[::1] grid, double h, int kind, double reach):
+    """What pairing each visit with itself adds to the sums for a plane, as a (6, grid, grid) array.
+
+    With u and v the scaled distances to the row's and the column's grid point, these are the sums
+    of K(u) K(v) times weight (1, u, u^2, u v) and square (1, u). Times are increasing.
+    """
+    cdef Py_ssize_t row, a, b, low = 0, high = 0, size = grid.shape[0]
+    out_array = np.zeros((6, size, size))
+    cdef double[:, :, ::1] out = out_array
+    cdef double[::1] k = np.empty(size)
+    cdef double u, w, y, d, inverse = 1 / h
+    with nogil:
+        for row in range(time.shape[0]):
+            while low < size and grid[low] < time[row] - reach * h:
+                low += 1
+            while high < size and grid[high] <= time[row] + reach * h:
+                high += 1
+            for a in range(low, high):
+                k[a] = _kernel((time[row] - grid[a]) * inverse, kind)
+            for a in range(low, high):
+                u, w, y = (time[row] - grid[a]) * inverse, weight[row] * k[a], square[row] * k[a]
+                for b in range(a, high):
+                    out[0, a, b] += w * k[b]
+                    out[1, a, b] += w * u * k[b]
+                    out[2, a, b] += w * u * u * k[b]
+                for b in range(a, high):
+                    out[4, a, b] += y * k[b]
+                    out[5, a, b] += y * u * k[b]
+        for a in range(size):  # v = u - d gives the rest from the upper triangle
+            for b in range(a, size):
+                d = (grid[b] - grid[a]) * inverse
+                out[3, a, b] = out[3, b, a] = out[2, a, b] - d * out[1, a, b]
+                out[2, b, a] = out[2, a, b] - 2 * d * out[1, a, b] + d * d * out[0, a, b]
+                out[1, b, a] = out[1, a, b] - d * out[0, a, b]
+                out[5, b, a] = out[5, a, b] - d * out[4, a, b]
+                out[0, b, a], out[4, b, a] = out[0, a, b], out[4, a, b]
+    return out_array
+
+
+# ---- Solving local fits ---------------------------------------------------------------------------
+
+cdef inline double _ramp(double x, double zero_at, double one_at) noexcept nogil:
+    x = (x - zero_at) / (one_at - zero_at)
+    return 1 if x >= 1 else x if x > 0 else 0
+
+
+cdef inline double _trust(double count, double spread, double distance, const double* ramps) noexcept nogil:
+    return _ramp(count, ramps[0], ramps[1]) * _ramp(spread, ramps[2], ramps[3]) * _ramp(
+        distance, ramps[4], ramps[5])
+
+
+def solve_lines(const double[:, ::1] count, const double[:, ::1] s0, const double[:, ::1] s1,
+                const double[:, ::1] s2, const double[::1] ramps):
+    """From the sums of K(u) u^p, the (3, groups, grid) array of c0, c1 and trust.
+
+    The local line's intercept is c0 r0 + c1 r1, where r_p sums K(u) u^p value. Trust is the product
+    of three ramps between 0 and 1, on the count, the variance of u, and the squared distance of
+    u = 0 from the window's centre in standard deviations. `ramps` holds their ends, pair by pair.
+    """
+    out_array = np.zeros((3, s0.shape[0], s0.shape[1]))
+    cdef double[:, :, ::1] out = out_array
+    cdef Py_ssize_t f, a
+    cdef double mean, variance, lever
+    with nogil:
+        for f in range(s0.shape[0]):
+            for a in range(s0.shape[1]):
+                if s0[f, a] > 1e-13:
+                    mean = s1[f, a] / s0[f, a]
+                    variance = max(s2[f, a] / s0[f, a] - mean * mean, 1e-5 * ramps[2])
+                    lever = mean / variance
+                    out[0, f, a], out[1, f, a] = (1 + lever * mean) / s0[f, a], -lever / s0[f, a]
+                    out[2, f, a] = _trust(count[f, a], variance, lever * mean, &ramps[0])
+    return out_array
+
+
+def solve_planes(const double[:, :, ::1] count, const double[:, :, ::1] s00, const double[:, :, ::1] s10,
+                 const double[:, :, ::1] s20, const double[:, :, ::1] s11, const double[::1] ramps):
+    """`solve_lines` for a symmetric surface: the intercept is c0 r00 + c1 r10 + its transpose's c1 r10."""
+    out_array = np.zeros((3, s00.shape[0], s00.shape[1], s00.shape[1]))
+    cdef double[:, :, :, ::1] out = out_array
+    cdef Py_ssize_t f, a, b
+    cdef double inverse, mu, mv, uu, vv, uv, least, scale, lever_u, lever_v, distance
+    with nogil:
+        for f in range(s00.shape[0]):
+            for a in range(s00.shape[1]):
+                for b in range(a, s00.shape[1]):
+                    if not s00[f, a, b] > 1e-13:
+                        continue
+                    inverse = 1 / s00[f, a, b]
+                    mu, mv = s10[f, a, b] * inverse, s10[f, b, a] * inverse
+                    uu, vv = s20[f, a, b] * inverse - mu * mu, s20[f, b, a] * inverse - mv * mv
+                    uv = s11[f, a, b] * inverse - mu * mv
+                    least = 0.5 * (uu + vv - sqrt((uu - vv) * (uu - vv) + 4 * uv * uv))
+                    if least < 1e-3 * ramps[2]:  # the pairs lie on a line: no slope across it
+                        uu, vv = uu + ramps[2] - least, vv + ramps[2] - least
+                    scale = 1 / (uu * vv - uv * uv)
+                    lever_u, lever_v = (vv * mu - uv * mv) * scale, (uu * mv - uv * mu) * scale
+                    distance = lever_u * mu + lever_v * mv
+                    out[0, f, a, b] = out[0, f, b, a] = (1 + distance) * inverse
+                    out[1, f, a, b], out[1, f, b, a] = -lever_u * inverse, -lever_v * inverse
+                    out[2, f, a, b] = out[2, f, b, a] = _trust(count[f, a, b], least, distance, &ramps[0])
     return out_array
 
 

@@ -122,6 +122,19 @@ def to_codes(values: Any, name: str) -> tuple[Ints, pd.Index]:
     return rank[codes], labels[order]
 
 
+def positions_of(labels: pd.Index, wanted: Any) -> Ints:
+    """Where one subject, or a list of them, stands among `labels`."""
+    is_one = isinstance(wanted, tuple) or not pd.api.types.is_list_like(wanted)
+    wanted = pd.Index([wanted] if is_one else list(wanted), tupleize_cols=False)
+    positions = labels.get_indexer(wanted)
+    if (positions < 0).any():
+        raise ValueError(
+            f"Subject {wanted[positions < 0].tolist()[0]!r} is not known. The labels are like "
+            f"{labels[:1].tolist()[0]!r}."
+        )
+    return positions
+
+
 @dataclass(frozen=True)
 class TimeAxis:
     """Converts between the user's times, plain numbers (days, for dates) and the unit interval.
@@ -214,6 +227,15 @@ class TimeAxis:
     def from_unit(self, unit: Floats) -> Floats:
         """The inverse of `to_unit`, exact at both ends."""
         return np.where(unit == 1, self.high, self.low + unit * self.length)
+
+    def unit_times(self, unit: Floats) -> pd.Index:
+        """Points of the unit interval as an index of the user's type."""
+        return self.to_times(self.from_unit(unit))
+
+    def requested(self, times: Any) -> tuple[pd.Index, Floats]:
+        """Times at which curves are wanted: as labels, and on the unit interval as `inside` gives them."""
+        index = pd.Index(times if pd.api.types.is_list_like(times) else [times], name=self.name)
+        return index, self.inside(self.to_numbers(index, "times"))
 
     def inside(self, numbers: Floats) -> Floats:
         """`to_unit` for prediction: times outside the domain become NaN, with one warning."""

@@ -75,6 +75,17 @@ class Sample:
         """The same visits with other values."""
         return replace(self, value=np.ascontiguousarray(value))
 
+    def less(self, grid: Floats, curve: Floats) -> "Sample":
+        """The same visits, with a curve that is linear between its grid points taken from the values."""
+        value, table = np.empty_like(self.value), np.ascontiguousarray(curve)[:, None]
+
+        def subtract(subjects: slice) -> None:
+            rows = self.rows(subjects)
+            np.subtract(self.value[rows], _kernels.interpolate(self.time[rows], grid, table)[:, 0], out=value[rows])
+
+        list(each(subtract, self.pieces(5 * PIECE_ROWS)))
+        return self.with_values(value)
+
     def rows(self, subjects: slice) -> slice:
         """The rows of a run of subjects."""
         return slice(self.starts[subjects.start], self.starts[subjects.stop])

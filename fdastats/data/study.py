@@ -28,7 +28,7 @@ class Rows:
     codes: Ints
     labels: pd.Index
 
-    def spread(self, by_usable_row: Floats) -> Floats:
+    def spread(self, by_usable_row: Floats | float) -> Floats:
         """One entry for every row, NaN where it was not usable."""
         full = np.full(len(self.usable), np.nan)
         full[self.usable] = by_usable_row
@@ -115,6 +115,13 @@ class Study:
     def series(self, by_row: Floats, name: str | None = None) -> pd.Series:
         """Values in the sample's order, put back on the user's rows."""
         return pd.Series(in_table_order(by_row, self.order), self.index, name=name)
+
+    def rows(self) -> Rows:
+        """The rows used, as rows to predict."""
+        sample = self.sample
+        columns = sample.time, sample.covariates, sample.per_row(np.arange(sample.n_subjects))
+        time, covariates, codes = (in_table_order(column, self.order) for column in columns)
+        return Rows(self.index, np.ones(sample.n_rows, dtype=bool), time, covariates, codes, self.labels)  # type: ignore[arg-type]
 
     def in_sample_order(self, by_table_row: Floats) -> Floats:
         """Entries given for every row of the user's table, such as weights, in the sample's order."""

@@ -1,5 +1,7 @@
 """What FPCA and Smooth share: three ways to give the data, and one way to read it."""
 
+import copy
+import inspect
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -35,6 +37,11 @@ class CurveModel(Model):
         model._read(*tables.Wide.read(frame).long(), "drop", domain, wide=True)
         return model
 
+    @staticmethod
+    def _of_term(term: str) -> type["CurveModel"]:
+        """The model whose formulas hold `term`. Results find their model's class here, without importing it."""
+        return next(model for model in CurveModel.__subclasses__() if model._term == term)
+
     @classmethod
     def _around(cls, reader: Reader, study: Study | None) -> Self:
         """A model around data that were read before, as when a saved result is loaded."""
@@ -46,6 +53,22 @@ class CurveModel(Model):
         with threads():
             study, axis = read_study(formula, frame, missing, domain)
         self._attach(Reader(formula, axis, wide), study)
+        self._check()
+
+    def _check(self) -> None:
+        """Refuse data that this model cannot fit."""
+
+    def _refuse_unknown(self, options: dict[str, Any]) -> None:
+        if options:
+            valid = [name for name in inspect.signature(self.fit).parameters if name != "unknown"]
+            raise ValueError(f"fit() has no option {next(iter(options))!r}. Its options are: {', '.join(valid)}.")
+
+    def _for_results(self, param_names: list[str]) -> Self:
+        """A copy for one result. statsmodels reads parameter names from the model, and fits differ in them."""
+        model = copy.copy(self)
+        model.data = copy.copy(self.data)
+        model.data.param_names = param_names
+        return model
 
     def _attach(self, reader: Reader, study: Study | None) -> None:
         self._reader, self._study = reader, study

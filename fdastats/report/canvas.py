@@ -5,9 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fdastats.data.columns import positions_of
 from fdastats.report.summary import show
 
 BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#666666"  # told apart with any colour vision
+
+
+def colour(k: int) -> str:
+    """The colour of the k-th curve."""
+    return [BLUE, ORANGE, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", GREY][k % 8]
 
 
 def pyplot() -> Any:
@@ -25,6 +31,26 @@ def axes(ax: Any = None) -> Any:
         ax = pyplot().subplots(figsize=(6, 4), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def panels(ax: Any, rows: int, columns: int) -> list[Any]:
+    """Axes for a page of panels: on a new figure, as given, or in the place of the one Axes given."""
+    if ax is None:
+        return list(pyplot().subplots(rows, columns, figsize=(5 * columns, 3.7 * rows), layout="constrained")[1].flat)
+    if np.size(ax) == 1:
+        ax = np.ravel(ax)[0]
+        ax.set_axis_off()
+        return [ax.figure.add_subplot(cell) for cell in ax.get_subplotspec().subgridspec(rows, columns)]
+    if np.size(ax) != rows * columns:
+        raise ValueError(f"ax must be one Axes or {rows * columns} of them, not {np.size(ax)}.")
+    return list(np.ravel(ax))
+
+
+def chosen_subjects(labels: pd.Index, subjects: Any, size: np.ndarray) -> np.ndarray:
+    """The positions of the `subjects` asked for, or of four spread over the range of `size`."""
+    if subjects is None:
+        return pd.unique(np.argsort(size)[(np.array([0.05, 0.35, 0.65, 0.95]) * len(size)).astype(int)])
+    return positions_of(labels, subjects)
 
 
 def text(label: Any) -> str:

@@ -61,9 +61,9 @@ class Section:
     has_header: bool = True
 
     @classmethod
-    def facts(cls, title: str, facts: Mapping[str, Any]) -> "Section":
+    def facts(cls, title: str, facts: Mapping[str, Any], spec: str = ".4g") -> "Section":
         """A list of named facts, which the text form sets in two columns."""
-        return cls(title, pd.Series(facts, name="value", dtype=object).to_frame(), has_header=False)
+        return cls(title, pd.Series(facts, name="value", dtype=object).to_frame(), {"value": spec}, has_header=False)
 
     def rows(self) -> list[list[str]]:
         """The cells as text, row labels first, under a header row if there is one."""

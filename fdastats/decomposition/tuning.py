@@ -1,0 +1,153 @@
+"""Choosing the bandwidths of the local-linear fit.
+
+Squared errors of single values and of products are noisy, because they are dominated by each
+subject's own scores. So in small and medium samples 'cv' only starts from them, and settles the
+mean's and the covariance's bandwidths by the Gaussian likelihood of the held-out subjects.
+"""
+
+import numpy as np
+
+from fdastats._types import Floats, Ints
+from fdastats.data.sample import Sample
+from fdastats.decomposition.components import Components, Grid, eigenpairs
+from fdastats.decomposition.effects import estimate_effects, without_effects
+from fdastats.decomposition.estimate import Options, moments
+from fdastats.decomposition.rank import best_rank, supported
+from fdastats.decomposition.scores import NOISE_FLOOR, SubjectSums
+from fdastats.local.bandwidth import Bandwidth, Search, narrowest_useful
+from fdastats.local.binning import bin_pairs, bin_points, nodes_for
+from fdastats.local.dealing import Deck
+from fdastats.local.windows import Smoother
+
+PILOT = 0.15  # the half-width at which optimal weights are fixed during a search
+LIKELIHOOD_ROWS = 50_000  # above this, squared errors are steady enough
+_HELD_OUT_RANK = 8
+
+
+def component_price(h: float) -> float:
+    """The log-likelihood that a component must add to be kept: half its degrees of freedom."""
+    return smoother_df(h) / 2
+
+
+def smoother_df(h: float) -> float:
+    """About the trace of a local-linear smoother with half-width h."""
+    return max(1 + 0.75 / h, 2)
+
+
+class Tuner:
+    """The searches of one fit, which share their folds."""
+
+    def __init__(self, sample: Sample, options: Options) -> None:
+        self.sample, self.options, self.kernel = sample, options, options.kernel
+        self.omega = options.weighting.omega(sample.visits, PILOT)
+        self.adjusted = without_effects(sample, estimate_effects(sample, self.omega, 0.1, self.kernel).values)
+        self.centre, scale = moments(self.adjusted)
+        self.floor = NOISE_FLOOR * (scale if self.adjusted is sample else moments(sample)[1]) ** 2
+        self.deck = Deck.of(self.adjusted, self.centre, max(scale, np.sqrt(self.floor)))
+        folds = 10 if sample.n_rows <= LIKELIHOOD_ROWS else 5
+        self.fold = self.deck.folds(folds) if options.rule == "cv" else None
+        self.narrowest = narrowest_useful(sample)
+
+    def search(self, sample: Sample, surface: bool = False) -> Search:
+        weight = self.options.weighting.nu(sample.visits, PILOT) if surface else self.omega
+        return Search(sample, weight, self.fold, self.kernel, self.narrowest, surface)
+
+    def mean_and_covariance(self) -> tuple[Bandwidth, Bandwidth]:
+        """The first two bandwidths: those that were given, and a choice for the others."""
+        given_mean, given_covariance, _ = self.options.half_widths
+        if given_mean and given_covariance:
+            return Bandwidth(given_mean), Bandwidth(given_covariance)
+        values = self.adjusted.with_values(self.adjusted.value - self.centre)
+        for_mean = None if given_mean else self.search(values)
+        mean = for_mean.by_squared_error() if for_mean else Bandwidth(given_mean or 0)
+        centred = self.options.center
+        products = self.residuals(values, mean.value) if centred else self.adjusted
+        fold = self.fold if centred and values.n_rows <= LIKELIHOOD_ROWS else None
+        if given_covariance:
+            covariance = Bandwidth(given_covariance)
+        elif fold is None:
+            covariance = self.search(products, surface=True).by_squared_error()
+        else:
+            deviance = _SurfaceDeviance(products, fold, self.floor)
+            covariance = self.search(products, surface=True).by_deviance(deviance, patience=1)
+        if for_mean and fold is not None:
+            model = self.rough_model(products, covariance.value)
+            mean = for_mean.by_deviance(_MeanDeviance(values, fold, model), patience=2)
+        return mean, covariance
+
+    def variance(self, squares: Sample) -> Bandwidth:
+        """The bandwidth of V, given the squares that it smooths."""
+        given = self.options.half_widths[2]
+        return Bandwidth(given) if given else self.search(squares).by_squared_error()
+
+    def rough_mean(self, sample: Sample, h: float) -> tuple[Grid, Floats]:
+        """The mean from binned sums, on their nodes."""
+        sums = bin_points(sample, self.omega, size := nodes_for(h, 6, 65, 4097))
+        return Grid.even(size), Smoother(sums, None, h, self.kernel)(sums[2])[0]
+
+    def residuals(self, sample: Sample, h: float) -> Sample:
+        """The sample less its `rough_mean`."""
+        nodes, mean = self.rough_mean(sample, h)
+        return sample.less(nodes.points, mean)
+
+    def rough_model(self, residuals: Sample, h: float) -> Components:
+        """A model of the residuals' covariance, from binned sums."""
+        nodes = Grid.even(nodes_for(h, 2.8, 33, 257))
+        sums = bin_pairs(residuals, self.options.weighting.nu(residuals.visits, PILOT), len(nodes.points))
+        values, functions = eigenpairs(Smoother(sums, None, h, self.kernel)(sums[2])[0], nodes, self.floor)
+        none, zero = np.empty(0), np.zeros(len(nodes.points))
+        return self.supported(residuals, Components(nodes, zero, none, none, values[: functions.shape[1]], functions, 1), h)
+
+    def supported(self, sample: Sample, full: Components, h: float) -> Components:
+        """`rank.supported`, judged in a large sample on an even spread of its subjects."""
+        n = sample.n_subjects
+        count = max(n // 16, int(np.clip(LIKELIHOOD_ROWS * n / sample.n_rows, 200, 1500)))
+        if count >= n:
+            return supported(sample, full, component_price(h), self.floor)
+        price = max(component_price(h) * count / n, 3)
+        return supported(sample.take(np.sort(self.deck.spread(count))), full, price, self.floor)
+
+
+class _ByFold:
+    """Reads, at each visit, the function that was fitted without that subject's fold."""
+
+    def __init__(self, sample: Sample, fold: Ints) -> None:
+        self.sample, self.fold = sample, sample.per_row(fold)
+
+    def at_visits(self, tables: Floats) -> Floats:
+        """`tables` is (folds, nodes, columns). Laid end to end, they are one table to interpolate."""
+        folds, size, columns = tables.shape
+        position = self.fold * size + self.sample.time * (size - 1)
+        return Grid(np.arange(folds * size, dtype=float), 0, 0).at(position, tables.reshape(folds * size, columns))
+
+
+class _SurfaceDeviance(_ByFold):
+    """The held-out deviance of covariance surfaces, at their best rank and sigma2."""
+
+    def __init__(self, residuals: Sample, fold: Ints, floor: float) -> None:
+        super().__init__(residuals, fold)
+        self.floor, self.rank = floor, 2
+        self.sigma2: float | None = None
+
+    def __call__(self, surfaces: Floats) -> float:
+        root = np.sqrt(Grid.even(surfaces.shape[1]).weights)
+        values, vectors = np.linalg.eigh(root[:, None] * surfaces * root)
+        most = min(max(_HELD_OUT_RANK, self.rank + 3), 20)
+        leading = slice(None, -most - 1, -1)
+        scaled = vectors[:, :, leading] * np.sqrt(values[:, None, leading].clip(0)) / root[:, None]
+        sums = SubjectSums.from_rows(self.sample, self.at_visits(scaled), self.sample.value)
+        self.rank, self.sigma2, value = best_rank([sums], most, 0.01, self.floor, max(self.rank - 2, 0), self.sigma2)
+        return -2 * value
+
+
+class _MeanDeviance(_ByFold):
+    """The held-out deviance of mean curves, under one model of the covariance."""
+
+    def __init__(self, sample: Sample, fold: Ints, model: Components) -> None:
+        super().__init__(sample, fold)
+        self.model = model
+
+    def __call__(self, means: Floats) -> float:
+        residuals = self.sample.value - self.at_visits(means[:, :, None])[:, 0]
+        sums = SubjectSums.of(self.sample, self.model, residuals)
+        return -2 * float(sums.likelihood(self.model.rank, self.model.sigma2)[0])

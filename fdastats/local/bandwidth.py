@@ -1,0 +1,171 @@
+"""Bandwidths by cross-validation over whole subjects.
+
+Candidates fall from the whole domain by factors of sqrt(2). They are scored on binned sums whose
+nodes get finer as the candidates get narrower, and a parabola through the best three gives the choice.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fdastats._runtime import added, each, progress
+from fdastats._types import Floats, Ints
+from fdastats.data.sample import PIECE_ROWS, Sample
+from fdastats.local import dealing
+from fdastats.local.binning import bin_pairs, bin_points, coarsened, nodes_for
+from fdastats.local.kernels import Kernel
+from fdastats.local.windows import WIDER, LocalFit, Smoother, window_for
+
+NODES_PER_HALF_WIDTH = 2.8
+_MOST_NODES = {False: 4097, True: 513}  # for curves, and for surfaces
+_BATCH_CELLS = 40_000  # held-out groups times nodes that are scored at once
+_NEGLIGIBLE = 2e-5  # a gain this small, relative to the surface's mean square, ends its search
+
+
+@dataclass(frozen=True)
+class Bandwidth:
+    """A half-width on the unit interval, and how it was chosen.
+
+    Attributes
+    ----------
+    rule : str
+        'given', 'cv' or 'loo'.
+    candidates : array
+        The half-widths tried, from the widest down.
+    squared_error, deviance : array
+        Their held-out scores, less the smallest. The deviance is minus twice the Gaussian
+        log-likelihood; where it exists it made the choice, and it is NaN far from that choice.
+    """
+
+    value: float
+    rule: str = "given"
+    candidates: Floats | None = None
+    squared_error: Floats | None = None
+    deviance: Floats | None = None
+
+    @property
+    def edge(self) -> str | None:
+        """'narrowest' or 'widest' if the choice is at that end of the search."""
+        if self.candidates is None:
+            return None
+        return {self.candidates[0]: "widest", self.candidates[-1]: "narrowest"}.get(self.value)
+
+
+def narrowest_useful(sample: Sample) -> float:
+    """A half-width below which windows would mostly hold a single time, or hardly any visits."""
+    steps = _MOST_NODES[False] - 1
+    seen = np.zeros(steps + 1, dtype=bool)
+    for run in sample.pieces():
+        # The odd offset keeps times on a regular schedule away from the edges of the cells.
+        seen[(sample.time[sample.rows(run)] * steps + 0.500123).astype(np.intp)] = True
+        if seen.all():
+            break
+    gaps = np.sort(np.diff(np.flatnonzero(seen))) / steps
+    return max(1.05 * gaps[(len(gaps) - 1) // 4] if len(gaps) else 1, 15 / sample.n_rows)
+
+
+class Search:
+    """The search for one half-width: of a curve through the values, or a surface through their products.
+
+    Parameters
+    ----------
+    fold : array or None
+        Each subject's fold. None leaves out one subject at a time.
+    """
+
+    def __init__(
+        self, sample: Sample, weight: Floats, fold: Ints | None, kernel: Kernel, narrowest: float, surface: bool
+    ) -> None:
+        self.sample, self.weight, self.fold, self.kernel, self.surface = sample, weight, fold, kernel, surface
+        narrowest = max(narrowest, NODES_PER_HALF_WIDTH / (_MOST_NODES[surface] - 1))
+        self.candidates = WIDER ** -np.arange(max(3, 1 + int(np.log(1 / narrowest) / np.log(WIDER))))
+        least = 33 if surface else 65
+        self.sizes = [nodes_for(h, NODES_PER_HALF_WIDTH, least, _MOST_NODES[surface]) for h in self.candidates]
+        self.errors: list[float] = []
+        self.estimates: list[Floats] = []  # for each candidate scored, the fit without each fold
+        # Binning is the only pass over the rows, so large samples are binned finely and then coarsened.
+        first = min(self.sizes[-1], 129 if sample.n_rows > PIECE_ROWS else least) if surface else self.sizes[-1]
+        self._finest = self._bin(sample, weight, first, fold)
+        while self._score_next_nodes():
+            if surface and min(self.errors[:-1]) - self.errors[-1] <= _NEGLIGIBLE * abs(self.errors[-1]):
+                break
+
+    def by_squared_error(self) -> Bandwidth:
+        """The half-width with the least held-out squared error."""
+        return self._choice(None)
+
+    def by_deviance(self, deviance: Callable[[Floats], float], patience: int) -> Bandwidth:
+        """The half-width with the least `deviance`, a function of the fits without each fold.
+
+        Deviances cost more than squared errors, so the search starts from the best of those and
+        goes on until `patience` candidates on either side are worse.
+        """
+        known: dict[int, float] = {}
+        best = int(np.argmin(self.errors))
+        while True:
+            near = range(max(best - patience, 0), min(best + patience + 1, len(self.candidates)))
+            if known.keys() >= set(near):
+                return self._choice(np.array([known.get(k, np.nan) for k in range(len(self.errors))]))
+            while near[-1] >= len(self.errors):
+                self._score_next_nodes()
+            known |= {k: deviance(self.estimates[k]) for k in near if k not in known}
+            best = min(sorted(known), key=known.__getitem__)
+
+    def _choice(self, deviance: Floats | None) -> Bandwidth:
+        candidates, errors = self.candidates[: len(self.errors)], np.array(self.errors) - min(self.errors)
+        deviance = None if deviance is None else deviance - np.nanmin(deviance)
+        excess = errors if deviance is None else deviance
+        best = int(np.nanargmin(excess))
+        h = candidates[best]
+        if 0 < best < len(excess) - 1:
+            wider, narrower = excess[best - 1], excess[best + 1]
+            h *= WIDER ** (0.5 * (narrower - wider) / (narrower + wider))
+        return Bandwidth(float(h), "loo" if self.fold is None else "cv", candidates, errors, deviance)
+
+    def _score_next_nodes(self) -> bool:
+        """Score the candidates that share the next set of nodes. False when none are left."""
+        done = len(self.errors)
+        if done == len(self.candidates):
+            return False
+        size = self.sizes[done]
+        if size > self._finest.shape[-1]:
+            self._finest = self._bin(self.sample, self.weight, size, self.fold)
+        sums = coarsened(self._finest, size)
+        total = sums.sum(axis=1, keepdims=True)
+        # The last candidate is scored again, which puts the new scores on the footing of the old.
+        tried = self.candidates[max(done - 1, 0) : done + self.sizes.count(size)]
+        per_batch = max(1, _BATCH_CELLS // total[0].size)
+
+        def without_folds(first: int) -> tuple[Floats, list[Floats]]:
+            return self._held_out(tried, total, sums[:, first : first + per_batch])
+
+        def without_subjects(run: slice) -> Floats:
+            part = self.sample.part(run)
+            own = self._bin(part, self.weight[run], size, np.arange(part.n_subjects))
+            return self._held_out(tried, total, own)[0]
+
+        if self.fold is None:
+            runs = self.sample.pieces(subjects=per_batch)
+            errors = added(progress("Leaving out each subject", each(without_subjects, runs), len(runs)))
+        else:
+            parts, fits = zip(*each(without_folds, range(0, sums.shape[1], per_batch)))
+            errors = added(parts)
+            self.estimates += [np.concatenate(batches) for batches in zip(*fits)][bool(done) :]
+        self.errors += list(errors[1:] - errors[0] + self.errors[-1] if done else errors)
+        return True
+
+    def _held_out(self, tried: Floats, total: Floats, held: Floats) -> tuple[Floats, list[Floats]]:
+        """Fit without each held-out group; return the squared errors, up to a constant, and the fits."""
+        rest = total - held
+        fits = [Smoother(rest, None, tried[0], self.kernel)(rest[2])]
+        for h in tried[1:]:  # the previous fit is the wider one that thin windows lean on
+            window = window_for(self.kernel, rest.shape[-1], None, h)
+            local = LocalFit.solve(window, rest)
+            fits.append(fits[-1] + local.trust * (local(window.value_sums(rest[2])) - fits[-1]))
+        return np.array([np.vdot(fit, held[1] * fit) - 2 * np.vdot(fit, held[2]) for fit in fits]), fits
+
+    def _bin(self, sample: Sample, weight: Floats, size: int, group: Ints | None) -> Floats:
+        if self.surface:
+            return bin_pairs(sample, weight, size, None if group is None else dealing.members(group))
+        return bin_points(sample, weight, size, group)

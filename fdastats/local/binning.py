@@ -1,0 +1,74 @@
+"""Sums binned on even nodes of [0, 1], by group of subjects.
+
+Binned sums are a (3, groups, nodes) array for single visits and a (3, groups, nodes, nodes) array
+for pairs. Along the first axis are the count, the weight and the weighted total of the values or
+products. They add over subjects, so leaving a group out is a subtraction.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fdastats import _kernels
+from fdastats._runtime import added, each
+from fdastats._types import Floats, Ints
+from fdastats.data.sample import PIECE_ROWS, Sample
+
+
+def nodes_for(h: float, per_half_width: float, least: int, most: int) -> int:
+    """The number of nodes, one more than a power of two, that puts `per_half_width` of them within h."""
+    return int(np.clip(2 ** np.ceil(np.log2(per_half_width / h) - 1e-9) + 1, least, most))
+
+
+def bin_points(sample: Sample, weight: Floats, size: int, group: Ints | None = None) -> Floats:
+    """Binned sums of the visits. `group` numbers each subject's group; by default there is one."""
+    groups = np.zeros(sample.n_subjects, np.intp) if group is None else group
+    count = int(groups.max()) + 1
+
+    def binned(run: slice) -> Floats:
+        starts = sample.starts[run.start : run.stop + 1]
+        return _kernels.bin_points(sample.time, sample.value, starts, weight[run], groups[run], count, size)
+
+    return added(each(binned, sample.pieces(5 * PIECE_ROWS + 10 * count * size)))
+
+
+def bin_pairs(sample: Sample, weight: Floats, size: int, members: Sequence[Ints] | None = None) -> Floats:
+    """Binned sums of the pairs of distinct visits. `members` lists each group's subjects."""
+    members = [np.arange(sample.n_subjects)] if members is None else members
+    many = 10 + size // 12  # from this many visits on, a matrix product is faster than a list of pairs
+    tasks = []
+    for group, subjects in enumerate(members):
+        subjects = subjects[weight[subjects] > 0]
+        visits = sample.visits[subjects]
+        cost = visits.sum() + np.count_nonzero(visits >= many) * size
+        pieces = 1 + int(cost // (2 * PIECE_ROWS + size**2))
+        tasks += [(group, piece) for piece in (np.array_split(subjects, pieces) if pieces > 1 else [subjects])]
+
+    def binned(task: tuple[int, Ints]) -> Floats:
+        subjects = task[1]
+        half, counts, totals = _kernels.bin_pairs(
+            sample.time, sample.value, sample.starts, weight, subjects, size, many
+        )
+        half = half.transpose(2, 0, 1)
+        if len(counts):
+            root = np.sqrt(weight[subjects[sample.visits[subjects] >= many]] / 2)[:, None]
+            for k, rows in enumerate((counts * np.sqrt(0.5), counts * root, totals * root)):
+                half[k] += rows.T @ rows
+        return half
+
+    halves = np.zeros((len(members), size, size, 3)).transpose(3, 0, 1, 2)
+    for (group, _), half in zip(tasks, each(binned, tasks, parallel=sample.n_rows > PIECE_ROWS)):
+        halves[:, group] += half
+    return np.add(halves, halves.swapaxes(2, 3), order="C")
+
+
+def coarsened(sums: Floats, size: int) -> Floats:
+    """The sums that binning on `size` nodes would have given, from those on a finer power of two."""
+    while sums.shape[-1] > size:
+        for axis in range(2, sums.ndim):
+            fine = np.moveaxis(sums, axis, 0)
+            coarse, between = fine[::2].copy(order="K"), 0.5 * fine[1::2]
+            coarse[:-1] += between
+            coarse[1:] += between
+            sums = np.moveaxis(coarse, 0, axis)
+    return np.ascontiguousarray(sums)

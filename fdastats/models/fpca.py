@@ -1,0 +1,221 @@
+"""The FPCA model."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fdastats._options import one_of
+from fdastats._runtime import threads
+from fdastats.data import tables
+from fdastats.decomposition.checks import check_sample
+from fdastats.decomposition.estimate import Options
+from fdastats.decomposition.methods import METHODS
+from fdastats.decomposition.prediction import Scores
+from fdastats.decomposition.rates import rates_for
+from fdastats.local.kernels import Kernel
+from fdastats.models import fpca_options
+from fdastats.models.base import CurveModel
+from fdastats.models.fpca_results import FPCAResults
+from fdastats.report.fpca_summary import rates_table
+
+_LOCAL_DEFAULTS = {"weighting": "optimal", "bandwidth": "cv", "kernel": "epanechnikov", "center": True}
+
+
+class FPCA(CurveModel):
+    """Functional principal component analysis of repeated measurements.
+
+    A subject's values are a mean curve, plus the covariates' effects, plus its scores times the
+    eigenfunctions, plus noise. Subjects may have one visit or thousands, at any times.
+
+    Parameters
+    ----------
+    endog : array_like
+        The values, one per visit.
+    time : array_like
+        The time of each visit: numbers, datetimes or timedeltas.
+    subject : array_like
+        The subject of each visit: any hashable labels.
+    exog : array_like, optional
+        Covariates, one row per visit. The mean curve absorbs the intercept.
+    missing : {'drop', 'raise'}
+        What to do with rows that lack a value, time, subject or covariate.
+    domain : (low, high), optional
+        The time range to analyse. Rows outside it are left out and counted.
+
+    See Also
+    --------
+    FPCA.from_formula, FPCA.from_wide
+
+    Examples
+    --------
+    >>> import fdastats
+    >>> data = fdastats.simulate.paper_design().draw(100, rng=0).data
+    >>> res = fdastats.FPCA.from_formula("value ~ fpc(time, subject)", data).fit()
+    >>> res.scores.shape
+    (100, 2)
+    """
+
+    _term = "fpc"
+
+    def __init__(
+        self, endog: Any, time: Any, subject: Any, exog: Any = None, missing: str = "drop", domain: Any = None
+    ) -> None:
+        self._read(*tables.from_arrays(endog, time, subject, exog), missing, domain)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        missing: str = "drop",
+        domain: Any = None,
+        eval_env: Any = None,
+    ) -> Self:
+        """Make the model from a formula and a long table, with one row per visit.
+
+        Parameters
+        ----------
+        formula : str
+            ``"value ~ fpc(time, subject)"``, with any patsy terms added as covariates.
+        data : DataFrame
+        subset : array_like, optional
+            One boolean per row, or the labels of the rows to use.
+        missing, domain
+            As in `FPCA`.
+        eval_env : int, dict or patsy.EvalEnvironment, optional
+            Where the formula finds names that are not columns. By default, in the caller.
+        """
+        return cls._from_formula(formula, data, subset, missing, domain, eval_env)
+
+    @classmethod
+    def from_wide(cls, frame: Any, domain: Any = None) -> Self:
+        """Make the model from a table of subjects by times, with NaN where a subject was not seen."""
+        return cls._from_wide(frame, domain)
+
+    def _check(self) -> None:
+        check_sample(self._data("Fitting").sample, self._reader)
+
+    def fit(
+        self,
+        method: str = "local-linear",
+        n_components: int | float | str | None = None,
+        weighting: Any = None,
+        bandwidth: Any = None,
+        kernel: str | None = None,
+        center: bool | None = None,
+        grid: Any = None,
+        score_method: str = "conditional",
+        n_jobs: int | None = None,
+        **unknown: Any,
+    ) -> FPCAResults:
+        """Estimate the mean, the components, the noise variance and the scores.
+
+        `weighting`, `bandwidth`, `kernel` and `center` belong to the local-linear method.
+
+        Parameters
+        ----------
+        method : {'local-linear', 'likelihood'}
+            Kernel smoothing of the values and their products, or a penalised Gaussian model. The
+            first is faster and has the paper's theory; the second is more accurate.
+        n_components : int, float or {'aic', 'bic'}, optional
+            A count, or a share of variance between 0 and 1. By default, as many as the data support.
+        weighting : {'optimal', 'obs', 'subj'} or (Series, Series), default 'optimal'
+            The weights that minimise the rates' variance terms, equal weight per visit, equal weight
+            per subject, or your own (omega, nu) by subject, which the fit normalises.
+        bandwidth : {'cv', 'loo'}, float or (h1, h2, h3), default 'cv'
+            Half-widths for the mean, the covariance and V, in the unit of time (days, for dates),
+            with None for any to be selected. 'cv' holds out folds of subjects; 'loo' holds out one
+            subject at a time and minimises squared error, as the paper does.
+        kernel : {'epanechnikov', 'biweight', 'triangular', 'gaussian'}, default 'epanechnikov'
+            The Gaussian kernel's bandwidth is its standard deviation.
+        center : bool, default True
+            Smooth products of residuals. False gives the paper's literal G minus mean times mean.
+        grid : int or array_like, optional
+            The number of points, or the times, at which curves are estimated and integrated.
+        score_method : {'conditional', 'integral'}
+            The expected scores given a subject's visits, or the paper's integral, for dense curves.
+        n_jobs : int, optional
+            The most threads to use; by default the available cores. It never changes a result.
+
+        Returns
+        -------
+        FPCAResults
+        """
+        self._refuse_unknown(unknown)
+        one_of("method", method, METHODS)
+        local = {"weighting": weighting, "bandwidth": bandwidth, "kernel": kernel, "center": center}
+        local = {name: value for name, value in local.items() if value is not None}
+        if local and method != "local-linear":
+            raise ValueError(
+                f"{', '.join(local)}: only method='local-linear' takes this. method={method!r} learns its "
+                "smoothness and weights from the data, so leave it out."
+            )
+        local = _LOCAL_DEFAULTS | local
+        if not isinstance(local["center"], bool | np.bool_):
+            raise ValueError(f"center must be True or False, not {center!r}.")
+        study, axis = self._data("Fitting"), self._reader.axis
+        chosen_kernel = Kernel.named(local["kernel"])
+        half_widths, rule = fpca_options.read_bandwidth(local["bandwidth"], chosen_kernel, axis.length)
+        unit_grid, times = fpca_options.read_grid(grid, axis)
+        options = Options(
+            method=method,
+            n_components=fpca_options.read_n_components(n_components),
+            weighting=fpca_options.read_weighting(local["weighting"], study.labels, study.sample.visits),
+            half_widths=half_widths,
+            rule=rule,
+            kernel=chosen_kernel,
+            center=bool(local["center"]),
+            grid=unit_grid,
+            score_method=one_of("score_method", score_method, ["conditional", "integral"]),
+        )
+        with threads(n_jobs):
+            estimate = METHODS[method].fit(study.sample, options)
+            scores = Scores.of(study.sample, estimate, score_method)
+        if times is None:
+            times = axis.from_unit(estimate.model.grid.points)
+        return FPCAResults(self, options, estimate, times, study.labels, scores, n_jobs)
+
+
+def convergence_rates(visits: Any, bandwidths: Any, weighting: Any = "optimal") -> pd.DataFrame:
+    """The rate bounds of a planned design, without data.
+
+    They are orders of magnitude with unknown constants: use them to compare designs and weightings.
+
+    Parameters
+    ----------
+    visits : array_like
+        The number of visits of each subject.
+    bandwidths : float or (h1, h2, h3)
+        Half-widths for the mean, the covariance and V, as fractions of the domain.
+    weighting : {'optimal', 'obs', 'subj'} or (omega, nu)
+        Your own weights are given by subject, as `visits` is.
+
+    Returns
+    -------
+    DataFrame
+        The same table as `FPCAResults.rates`.
+
+    Examples
+    --------
+    >>> import fdastats
+    >>> fdastats.convergence_rates([4] * 200, 0.15, "obs").shape
+    (4, 3)
+    """
+    given = pd.Series(visits)
+    counts = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    whole = np.isfinite(counts).all() and (counts >= 1).all() and (counts % 1 == 0).all()
+    if len(counts) < 2 or not whole or counts.max() < 2:
+        raise ValueError(
+            "visits must hold a whole number of at least 1 for each of two or more subjects, and at least "
+            "one subject needs two visits. For 200 subjects of 4 visits, pass [4] * 200."
+        )
+    half_widths, _ = fpca_options.read_bandwidth(bandwidths, Kernel.named("epanechnikov"), 1.0)
+    if None in half_widths:
+        raise ValueError("Without data no bandwidth can be selected. Give fractions of the domain, such as 0.1.")
+    if isinstance(weighting, tuple | list):
+        weighting = [w if isinstance(w, pd.Series) else pd.Series(w, given.index) for w in weighting]
+    whole_counts = counts.astype(np.int64)
+    scheme = fpca_options.read_weighting(weighting, given.index, whole_counts)
+    return rates_table(rates_for(whole_counts, scheme, *half_widths))  # type: ignore[arg-type]

@@ -1,0 +1,92 @@
+"""The results of an FPCA: its parts put together, with the summary and saving."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import pandas as pd
+
+from fdastats._options import level
+from fdastats.data.study import Reader, Study
+from fdastats.decomposition.components import Components, Grid
+from fdastats.decomposition.estimate import Estimate, Options, Uncertainty
+from fdastats.decomposition.local_linear import LocalDetails
+from fdastats.decomposition.prediction import Scores
+from fdastats.decomposition.rates import Rates
+from fdastats.local.bandwidth import Bandwidth
+from fdastats.local.kernels import Kernel
+from fdastats.local.weights import Weighting
+from fdastats.models import saving
+from fdastats.models.base import CurveModel
+from fdastats.models.fpca_plotting import Plotting
+from fdastats.report import fpca_summary
+from fdastats.report.fpca_summary import Design
+from fdastats.report.summary import Summary
+
+# What is computed from the visits on first use, and is needed once they are gone.
+_FROM_VISITS = ("_design", "_uncertainty", "_levels", "_all_covariances", "llf")
+
+
+class FPCAResults(Plotting):
+    """A fitted functional principal component analysis; see `FPCA.fit`.
+
+    Everything is a labelled pandas object in the user's units. Components are named PC1, PC2, ...
+    `params` lists the covariates' effects, then the eigenvalues, then the noise variance.
+    """
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The report of the fit, with limits at level 1 - alpha.
+
+        Returns
+        -------
+        Summary
+            Print it, or use ``as_html()``, ``as_latex()``, ``as_csv()``, ``tables`` or ``frames``.
+        """
+        limits = self.conf_int(level(alpha)).set_axis([f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], axis=1)
+        columns = {"coef": self.params, "std err": self.bse, "t": self.tvalues, "P>|t|": self.pvalues}
+        criteria = {"Log-likelihood": self.llf, "AIC": self.aic, "BIC": self.bic}
+        return fpca_summary.summarise(
+            self._reader, self._design, self._options, self._estimate, pd.DataFrame(columns).join(limits), criteria
+        )
+
+    def remove_data(self) -> None:
+        """Drop the visits, after computing what the summary and the prediction limits need.
+
+        Each subject's label, scores and their covariance stay, so known subjects can still be
+        predicted. The model that was fitted keeps its data.
+        """
+        for name in _FROM_VISITS:
+            getattr(self, name)
+        for name in ("fittedvalues", "resid", "_arrays"):
+            vars(self).pop(name, None)
+        self.model = self.model._around(self._reader, None)._for_results(list(self.params.index))
+        self._options = replace(self._options, weighting=Weighting(self._options.weighting.name))
+        if self.method == "local-linear":
+            self._estimate = replace(self._estimate, details=replace(self._estimate.details, effects_influence=None))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = {name: getattr(self, f"_{name}") for name in ("options", "estimate", "times", "labels", "scores")}
+        computed = {name: vars(self)[name] for name in _FROM_VISITS if name in vars(self)}
+        return saving.reduce("fpca", parts | {"reader": self._reader, "study": self._study, "computed": computed})
+
+    @classmethod
+    def _restored(cls, reader: Reader, study: Study | None, computed: dict[str, Any], **parts: Any) -> Self:
+        results = cls(CurveModel._of_term("fpc")._around(reader, study), **parts)
+        vars(results).update(computed)
+        return results
+
+
+saving.register(
+    fpca=FPCAResults,
+    bandwidth=Bandwidth,
+    components=Components,
+    design=Design,
+    estimate=Estimate,
+    grid=Grid,
+    kernel=Kernel,
+    local_details=LocalDetails,
+    options=Options,
+    rates=Rates,
+    scores=Scores,
+    uncertainty=Uncertainty,
+    weighting=Weighting,
+)

@@ -1,0 +1,183 @@
+"""The tables and notes of an FPCA's summary."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fdastats._options import is_count
+from fdastats.data.columns import TimeAxis
+from fdastats.data.study import Reader, Study
+from fdastats.decomposition.checks import longest_span
+from fdastats.decomposition.estimate import Estimate, Options
+from fdastats.decomposition.rates import Rates
+from fdastats.report.summary import Section, Summary, show
+
+_FEW_TIMES = 12
+_RULES = {"given": "given", "cv": "cross-validation", "loo": "leave one subject out"}
+
+
+@dataclass(frozen=True)
+class Design:
+    """What a summary says about the visits, kept so that they can be removed.
+
+    Attributes
+    ----------
+    visits : list
+        The least, median and greatest number per subject.
+    span : float
+        The longest follow-up, as a share of the domain.
+    schedule : list
+        The distinct times as plain numbers, if they are few.
+    """
+
+    n_rows: int
+    n_subjects: int
+    visits: list[float]
+    n_missing: int
+    n_outside: int
+    span: float
+    schedule: list[float]
+
+    @classmethod
+    def of(cls, study: Study, axis: TimeAxis) -> "Design":
+        sample = study.sample
+        times = np.unique(sample.time[:1000])
+        times = np.unique(sample.time) if len(times) <= _FEW_TIMES else times
+        schedule = axis.from_unit(times).tolist() if len(times) <= _FEW_TIMES else []
+        visits = np.quantile(sample.visits, [0, 0.5, 1]).tolist()
+        counts = study.n_missing, study.n_outside
+        return cls(sample.n_rows, sample.n_subjects, visits, *counts, longest_span(sample), schedule)
+
+    def facts(self, reader: Reader) -> dict[str, Any]:
+        """The first lines of any model's summary."""
+        return {
+            "Dep. Variable": reader.value_name,
+            "Time": reader.axis.name,
+            "Subject": reader.subject_name,
+            "Domain": " to ".join(show(end, ".7g") for end in reader.axis.domain),
+            "No. Observations": self.n_rows,
+            "No. Subjects": self.n_subjects,
+            "Visits (min/median/max)": "/".join(f"{count:g}" for count in self.visits),
+            "Rows dropped (missing)": self.n_missing,
+            "Rows outside domain": self.n_outside,
+        }
+
+
+def rates_table(rates: Rates) -> pd.DataFrame:
+    """Each bound's bias and variance parts, and their total."""
+    parts = {"bias": rates.bias, "variance": rates.variance}
+    table = pd.DataFrame({part: {row: sum(t.values()) for row, t in terms.items()} for part, terms in parts.items()})
+    return table.assign(total=table["bias"] + table["variance"])
+
+
+def summarise(
+    reader: Reader,
+    design: Design,
+    options: Options,
+    estimate: Estimate,
+    parameters: pd.DataFrame,
+    criteria: dict[str, float],
+) -> Summary:
+    """Lay out the summary. `parameters` has a row for each of the results' params."""
+    describe = _local_linear if options.method == "local-linear" else _likelihood
+    method_facts, method_sections, notes = describe(reader.axis, design, options, estimate)
+    facts = design.facts(reader) | {"Method": options.method} | method_facts
+    facts |= {"Components": f"{estimate.retained} ({_rank_rule(options.n_components)})"}
+    facts |= {"Scores": options.score_method} | criteria
+    sections = [Section.facts("Design", facts, ".2f")]
+
+    n_effects = len(reader.formula.names)
+    if n_effects:
+        sections.append(Section("Covariate effects", parameters.iloc[:n_effects], {"t": ".2f", "P>|t|": ".3f"}))
+        notes.append("Standard errors allow for correlation within a subject.")
+    variances = parameters.drop(columns=["t", "P>|t|"])
+    if estimate.retained:
+        shares = estimate.kept.eigenvalues / estimate.spectrum.sum()
+        table = variances.iloc[n_effects:-1].rename(columns={"coef": "eigenvalue"}, index=lambda name: name[:-4])
+        table = table.assign(explained=shares, cumulative=shares.cumsum())
+        sections.append(Section("Components", table, {"explained": ".1%", "cumulative": ".1%"}))
+    noise = variances.iloc[-1:].rename(columns={"coef": "sigma2"}).set_axis(["likelihood (in use)"])
+    noise = noise.reindex([*noise.index, "moment", "trimmed"])
+    noise.loc[["moment", "trimmed"], "sigma2"] = estimate.noise["moment"], estimate.noise["trimmed"]
+    sections += [Section("Noise variance", noise), *method_sections]
+    return Summary("Functional Principal Component Analysis", sections, _data_notes(reader, design, estimate) + notes)
+
+
+def _rank_rule(asked: Any) -> str:
+    if asked is None or is_count(asked):
+        return "automatic" if asked is None else "given"
+    return asked.upper() if isinstance(asked, str) else f"{100 * asked:g}% of variance"
+
+
+def _data_notes(reader: Reader, design: Design, estimate: Estimate) -> list[str]:
+    notes, model = [], estimate.model
+    between = model.eigenvalues.sum() / model.grid.weights.sum()
+    if model.rank == 0:
+        notes.append("No component was found: subjects differ by no more than noise would explain.")
+    elif between < 0.05 * model.sigma2:
+        notes.append(
+            f"The components hold only {between / (between + model.sigma2):.1%} of the total variance; "
+            "the rest is noise."
+        )
+    if design.schedule:
+        times = ", ".join(show(time, ".6g") for time in reader.axis.to_times(np.array(design.schedule)))
+        notes.append(f"Visits fall on {len(design.schedule)} times ({times}). Values between them are interpolated.")
+    return notes
+
+
+def _local_linear(
+    axis: TimeAxis, design: Design, options: Options, estimate: Estimate
+) -> tuple[dict[str, Any], list[Section], list[str]]:
+    details, roles = estimate.details, ["mean (h1)", "covariance (h2)", "variance (h3)"]
+    facts = {
+        "Weighting": options.weighting.name,
+        "Kernel": options.kernel.name,
+        "Products": "centred" if options.center else "literal",
+        "Sampling in effect": "sparse" if details.rates.sparse else "dense",
+    }
+    unit = " in days" if axis.origin is not None else ""
+    bandwidths = {
+        "bandwidth" + unit: [b.value * axis.length / options.kernel.half_width for b in details.bandwidths],
+        "chosen by": [_RULES[b.rule] for b in details.bandwidths],
+        "widened": [*details.widened, np.nan],
+    }
+    terms = {row: details.rates.bias[row] | variance for row, variance in details.rates.variance.items()}
+    rates = rates_table(details.rates).assign(**{"dominant term": [max(t, key=t.get) for t in terms.values()]})
+    sections = [Section("Bandwidths", pd.DataFrame(bandwidths, roles), {"widened": ".0%"}), Section("Rate bounds", rates)]
+    notes = [
+        f"The {role.split()[0]} bandwidth is at the edge of the search: the {b.edge} that was tried."
+        for role, b in zip(roles, details.bandwidths)
+        if b.edge
+    ]
+    if any(details.widened):
+        notes.append("'widened' is the share of the grid where thin windows were widened.")
+    notes.append("Rate bounds are orders of magnitude, not confidence limits.")
+    notes.append("A(h) and B(h) are the variance terms of a smoothed curve and surface.")
+    return facts, sections, notes
+
+
+def _likelihood(
+    axis: TimeAxis, design: Design, options: Options, estimate: Estimate
+) -> tuple[dict[str, Any], list[Section], list[str]]:
+    details = estimate.details
+    facts = {
+        "Converged": "yes" if details.converged else "NO",
+        "Iterations": details.iterations,
+        "Spline basis size": details.n_basis,
+        "Effective df": float(estimate.df[estimate.retained]),
+    }
+    notes = [] if details.converged else ["The fit did not converge, so the estimates may be poor."]
+    if details.rough_share > 0:
+        notes.append(
+            f"A serial term holds {details.rough_share:.1%} of the variance between subjects. "
+            "It supplies the small components."
+        )
+    if design.span < 0.9:
+        unit = " days" if axis.origin is not None else ""
+        notes.append(
+            f"No subject spans more than {design.span * axis.length:.4g}{unit} in {axis.name}. The covariance "
+            f"of times further apart, {(1 - design.span) ** 2:.0%} of the surface, is extrapolated."
+        )
+    return facts, [Section("Smoothness", pd.Series(details.edf, name="effective df").to_frame())], notes

@@ -1,0 +1,119 @@
+"""The kinds of plot that the results draw. Each takes labelled values and an Axes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fdastats.report.canvas import BLUE, GREY, ORANGE, colour, label_time, legend, positions, text
+
+MOST_POINTS = 20_000  # beyond this a scatter is a solid blot, so it shows an even selection
+
+
+def titles(ax: Any, title: str, y: Any = None, x: Any = None) -> Any:
+    """Set the title and the axis labels; `x` may be the index of times. Return the figure."""
+    ax.set_title(text(title), loc="left")
+    if y is not None:
+        ax.set_ylabel(text(y))
+    if isinstance(x, pd.Index):
+        label_time(ax.xaxis, x)
+    elif x is not None:
+        ax.set_xlabel(text(x))
+    figure = ax.figure
+    return getattr(figure, "figure", figure)  # the Figure itself, when the Axes are in a subfigure
+
+
+def nothing_to_show(ax: Any, reason: str) -> None:
+    ax.text(0.5, 0.5, reason, ha="center", va="center", color=GREY, transform=ax.transAxes)
+
+
+def band(ax: Any, limits: pd.DataFrame, shade: Any = BLUE, alpha: float = 0.2) -> tuple[Any, Any]:
+    """A curve and its band, from the columns estimate, lower and upper. Return their handles."""
+    x = positions(limits.index)
+    fill = ax.fill_between(x, limits["lower"], limits["upper"], color=shade, alpha=alpha, linewidth=0)
+    return ax.plot(x, limits["estimate"].to_numpy(), color=shade)[0], fill
+
+
+def bands(ax: Any, limits: Mapping[Any, pd.DataFrame], **options: Any) -> None:
+    """Several curves with bands, and a legend if they are few."""
+    lines = [band(ax, frame, colour(k), 0.15)[0] for k, frame in enumerate(limits.values())]
+    if 0 < len(lines) <= 8:
+        legend(ax, lines, list(limits), ncols=min(len(lines), 4), **options)
+        low, high = ax.get_ylim()
+        ax.set_ylim(low, high + 0.12 * (high - low) * (1 + (len(lines) > 4)))
+
+
+def lines(ax: Any, curves: pd.DataFrame) -> None:
+    """The rows of a table of subjects by times."""
+    few = len(curves) <= 8
+    drawn = ax.plot(positions(curves.columns), curves.to_numpy().T, linewidth=1.5 if few else 0.7)
+    for k, line in enumerate(drawn):
+        line.set(color=colour(k) if few else BLUE, alpha=1 if few else max(0.1, min(0.6, 20 / len(curves))))
+    if few and len(curves) > 1:
+        legend(ax, drawn, list(curves.index))
+
+
+def points(ax: Any, x: Any, y: Any, shade: Any = GREY, faint: bool = True) -> None:
+    """A scatter, whose points get smaller and fainter as they get more."""
+    step = 1 + len(y) // MOST_POINTS
+    x, y = (positions(x) if isinstance(x, pd.Index) else np.asarray(x))[::step], np.asarray(y)[::step]
+    size = float(np.clip(600 / np.sqrt(len(y) + 1), 3, 16))
+    alpha = float(np.clip(12 / np.sqrt(len(y) + 1), 0.1, 0.7)) if faint else 1
+    ax.scatter(x, y, s=size, color=shade, alpha=alpha, linewidths=0, rasterized=len(y) > 2000)
+
+
+def surface(ax: Any, values: pd.DataFrame, label: str, limit: float | None = None, counts: bool = False) -> None:
+    """A surface over time by time. Its colours diverge from zero, unless it holds counts."""
+    cells = np.ma.masked_invalid(values.to_numpy())
+    if counts:
+        style = {"cmap": "viridis", "norm": "log"}
+        cells = np.ma.masked_less(cells, 0.25)
+    else:
+        limit = limit or float(np.abs(cells.filled(0)).max()) or 1
+        style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}  # type: ignore[dict-item]
+    x, y = positions(values.columns), positions(values.index)
+    mesh = ax.pcolormesh(x, y, cells, shading="nearest", rasterized=True, **style)
+    ax.figure.colorbar(mesh, ax=ax).set_label(text(label))
+    ax.set_box_aspect(1)
+    label_time(ax.xaxis, values.columns)
+    label_time(ax.yaxis, values.index)
+
+
+def modes(ax: Any, mean: pd.Series, shift: pd.Series, label: str) -> None:
+    """The mean, and the mean plus and minus a shift."""
+    x = positions(mean.index)
+    styles = [(1, ORANGE, "--"), (0, "black", "-"), (-1, BLUE, ":")]
+    drawn = [ax.plot(x, (mean + sign * shift).to_numpy(), color=c, linestyle=style)[0] for sign, c, style in styles]
+    legend(ax, drawn, [f"mean + {label}", "mean", f"mean \N{MINUS SIGN} {label}"])
+
+
+def scree(ax: Any, shares: np.ndarray, retained: int) -> None:
+    """Bars of each component's share of variance, and their running total."""
+    numbers = np.arange(1, len(shares) + 1)
+    kept = ax.bar(numbers[:retained], 100 * shares[:retained], color=BLUE)
+    rest = ax.bar(numbers[retained:], 100 * shares[retained:], color="#BBBBBB")
+    (total,) = ax.plot(numbers, 100 * shares.cumsum(), "o-", color=ORANGE, markersize=4)
+    entries = {"retained": kept, "not retained": rest, "cumulative": total}
+    entries = {name: handle for name, handle in entries.items() if handle is total or len(handle)}
+    legend(ax, list(entries.values()), list(entries), loc="center right")
+    ax.set(xticks=numbers[:: 1 + len(shares) // 13], ylim=(0, 104))
+
+
+def criterion(ax: Any, curves: Mapping[str, pd.Series], chosen: Mapping[str, float]) -> None:
+    """Criteria against a tuning constant on a log axis, with each choice marked."""
+    drawn = []
+    for k, (name, curve) in enumerate(curves.items()):
+        drawn += ax.plot(curve.index.to_numpy(), curve.to_numpy(), "o-", color=colour(k), markersize=3)
+        if name in chosen:
+            ax.axvline(chosen[name], color=colour(k), linestyle=":")
+    ax.set_xscale("log")
+    if len(drawn) > 1:
+        legend(ax, drawn, list(curves))
+
+
+def residuals(ax: Any, times: pd.Index, values: Any, name: str) -> Any:
+    """Residuals against time."""
+    points(ax, times, values, BLUE)
+    ax.axhline(0, color="black", linewidth=0.8)
+    return titles(ax, "Residuals", f"{name} less fitted", times)
