@@ -27,7 +27,7 @@ def resample(
                     "covariates. Ask for fewer components, or use conf_int() and bands()."
                 )
         # Components can swap places or signs, so each is matched to the original that it is most like.
-        overlap = (original.eigenfunctions.T * original.grid.weights) @ refit.eigenfunctions
+        overlap = original.duals.T @ refit.eigenfunctions
         rows, match = linear_sum_assignment(-np.abs(overlap))
         params.append(np.r_[refit.effects, refit.eigenvalues[match], refit.sigma2])
         means.append(refit.mean + (original.covariate_means - refit.covariate_means) @ refit.effects)

@@ -87,6 +87,11 @@ class Components:
     def rank(self) -> int:
         return len(self.eigenvalues)
 
+    @property
+    def duals(self) -> Floats:
+        """The eigenfunctions times the quadrature weights: ``duals.T @ f`` holds f's inner products with them."""
+        return self.eigenfunctions * self.grid.weights[:, None]
+
     def leading(self, count: int) -> "Components":
         """The model with only its first `count` components."""
         return replace(self, eigenvalues=self.eigenvalues[:count], eigenfunctions=self.eigenfunctions[:, :count])

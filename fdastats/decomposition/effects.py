@@ -8,11 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fdastats._runtime import each
 from fdastats._types import Floats
 from fdastats.data.sample import Sample
-from fdastats.decomposition.components import Components, Grid
-from fdastats.decomposition.scores import SubjectSums, pieces_for
+from fdastats.decomposition.components import Grid
 from fdastats.local.binning import bin_points, nodes_for
 from fdastats.local.kernels import Kernel
 from fdastats.local.windows import Smoother
@@ -34,10 +32,12 @@ def without_effects(sample: Sample, effects: Floats) -> Sample:
     return sample.with_values(sample.value - (shift - shift.mean()))
 
 
-def estimate_effects(
-    sample: Sample, omega: Floats, h: float, kernel: Kernel, within: Components | None = None
-) -> Effects:
-    """Solve for the effects with the weights omega or, given a model `within`, with its covariance."""
+def estimate_effects(sample: Sample, omega: Floats, h: float, kernel: Kernel) -> Effects:
+    """Solve for the effects with the weights omega, then again with a working random intercept.
+
+    The second pass lets a covariate that changes over visits be judged within subjects, where it is
+    far more precise. A richer working covariance is too noisy in thin data to be worth having.
+    """
     if not sample.covariates.shape[1]:
         return Effects(np.empty(0), np.empty((sample.n_subjects, 0)))
     nodes = Grid.even(nodes_for(h, 16, 129, 4097))
@@ -53,27 +53,22 @@ def estimate_effects(
     columns /= scale
     columns -= trends(columns, omega)
     design, value, weight = columns[:, :-1], columns[:, -1], sample.per_row(omega)[:, None]
-    if within is None:
-        instrument = weight * design
-    else:
-        # Without a trend of its own, the instrument is blind to the smoother's bias in the mean.
-        instrument = _precision_times(sample, within, design) * (weight > 0)
-        instrument -= weight * trends(instrument, np.ones_like(omega))
+    first = np.linalg.pinv((weight * design).T @ design) @ ((weight * design).T @ value)
+
+    correlation = _intraclass_correlation(sample, value - design @ first, omega > 0)
+    share = correlation / (1 + (sample.visits - 1) * correlation)
+    instrument = (design - sample.per_row(share[:, None] * sample.per_subject(design))) * (weight > 0)
+    # Without a trend of its own, the instrument is blind to the smoother's bias in the mean.
+    instrument -= weight * trends(instrument, np.ones_like(omega))
     bread = np.linalg.pinv(instrument.T @ design)
     effects = bread @ (instrument.T @ value)
     influence = sample.per_subject(instrument * (value - design @ effects)[:, None]) @ bread.T
     return Effects(effects * scale[-1] / scale[:-1], influence * scale[-1] / scale[:-1])
 
 
-def _precision_times(sample: Sample, model: Components, columns: Floats) -> Floats:
-    """sigma2 V^-1 columns, where V is each subject's covariance: a column less its predicted curve."""
-
-    def piece(run: slice) -> Floats:
-        part, block = sample.part(run), columns[sample.rows(run)].copy()
-        functions = model.grid.at(part.time, model.eigenfunctions)
-        for column in block.T:
-            scores, _ = SubjectSums.of(part, model, np.ascontiguousarray(column)).conditional(model)
-            column -= np.einsum("ij,ij->i", functions, part.per_row(scores))
-        return block
-
-    return np.concatenate(list(each(piece, pieces_for(sample, model.rank))))
+def _intraclass_correlation(sample: Sample, residuals: Floats, counted: np.ndarray) -> float:
+    """The correlation of two visits of a subject, each subject counting once, kept within [0, 0.95]."""
+    repeated = counted & (sample.visits > 1)
+    totals, squares = (sample.per_subject(x)[repeated] for x in (residuals, residuals**2))
+    m = sample.visits[repeated]
+    return float(np.clip(((totals**2 - squares) / (m * (m - 1.0))).sum() / max((squares / m).sum(), 1e-300), 0, 0.95))

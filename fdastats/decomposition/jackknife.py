@@ -49,7 +49,7 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
     applied = np.concatenate([correction, inflation * surface_errors]) @ weighted
     flat = nodes.at(model.grid.points.clip(0, 1), applied.transpose(1, 0, 2).reshape(len(nodes.points), -1))
     applied = flat.reshape(len(flat), len(applied), model.rank).transpose(1, 0, 2)
-    value_changes, function_changes = eigenpair_changes(model, applied)
+    value_changes, function_changes = eigenpair_changes(model.eigenvalues, model.eigenfunctions, model.duals, applied)
 
     eigenvalues = np.maximum(model.eigenvalues + value_changes[0], model.eigenvalues / 2)
     corrected = replace(

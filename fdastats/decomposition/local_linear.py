@@ -9,7 +9,7 @@ from fdastats._types import Floats, Ints
 from fdastats.data.sample import Sample
 from fdastats.decomposition.checks import check_span
 from fdastats.decomposition.components import Components, Grid, eigenpairs
-from fdastats.decomposition.effects import Effects, estimate_effects, without_effects
+from fdastats.decomposition.effects import estimate_effects, without_effects
 from fdastats.decomposition.estimate import Estimate, Options, noise_estimates
 from fdastats.decomposition.rank import parameter_counts, retained_count
 from fdastats.decomposition.rates import Rates, rates_for
@@ -65,7 +65,7 @@ def _fit(sample: Sample, options: Options) -> tuple[Estimate, Components]:
         bar.update()
 
         omega = options.weighting.omega(sample.visits, h1)
-        effects = _effects(tuner, omega, h1, h2)
+        effects = estimate_effects(sample, omega, h1, options.kernel)
         adjusted = without_effects(sample, effects.values)
         values = adjusted.with_values(adjusted.value - tuner.centre)  # a large offset would cost digits
         smoothed = smooth_curve(values, omega, grid.points, h1, options.kernel)
@@ -116,16 +116,6 @@ def smooth_squares(tuner: Tuner, sample: Sample, omega: Floats, grid: Grid) -> t
 def _automatic_grid(h: float) -> Grid:
     """At least three points to the half-width h."""
     return Grid.even(int(np.clip(25 * np.ceil(3 / h / 25 - 1e-9) + 1, 51, LARGEST_AUTOMATIC_GRID)))
-
-
-def _effects(tuner: Tuner, omega: Floats, h1: float, h2: float) -> Effects:
-    """The effects under working independence, then under the covariance of their residuals."""
-    sample = tuner.sample
-    first = estimate_effects(sample, omega, h1, tuner.kernel)
-    if not len(first.values):
-        return first
-    residuals = tuner.residuals(without_effects(sample, first.values), h1)
-    return estimate_effects(sample, omega, h1, tuner.kernel, tuner.rough_model(residuals, h2))
 
 
 def _surface(factors: Sample, options: Options, grid: Grid, h: float) -> Smoothed:

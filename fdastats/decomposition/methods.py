@@ -8,6 +8,8 @@ from fdastats.data.sample import Sample
 from fdastats.decomposition import jackknife, local_linear
 from fdastats.decomposition.components import Components
 from fdastats.decomposition.estimate import Estimate, Options, Uncertainty
+from fdastats.decomposition.likelihood import errors
+from fdastats.decomposition.likelihood import fit as likelihood
 
 
 @dataclass(frozen=True)
@@ -21,4 +23,5 @@ class Method:
 
 METHODS = {
     "local-linear": Method(local_linear.fit, jackknife.uncertainty, local_linear.refit),
+    "likelihood": Method(likelihood.fit, errors.uncertainty, likelihood.refit),
 }

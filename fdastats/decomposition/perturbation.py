@@ -4,16 +4,15 @@ import numpy as np
 from scipy import optimize, stats
 
 from fdastats._types import Floats
-from fdastats.decomposition.components import Components
 
 
-def eigenpair_changes(model: Components, applied: Floats) -> tuple[Floats, Floats]:
+def eigenpair_changes(values: Floats, functions: Floats, duals: Floats, applied: Floats) -> tuple[Floats, Floats]:
     """First-order changes of the eigenvalues (changes, K) and eigenfunctions (changes, points, K).
 
-    `applied` holds each change of the covariance operator applied to each eigenfunction.
+    `applied` holds each change of the covariance operator applied to each eigenfunction. Functions
+    may be held by value or by coefficient: ``duals.T @ f`` gives f's inner products with the eigenfunctions.
     """
-    functions, values = model.eigenfunctions, model.eigenvalues
-    coupling = (functions.T * model.grid.weights) @ applied
+    coupling = duals.T @ applied
     outside = (applied - functions @ coupling) / values
     # Two eigenvalues closer than their coupling's error cannot be told apart: such a pair turns freely.
     gaps = values - values[:, None]

@@ -96,10 +96,9 @@ def subject_variance(
     span, to the extent that they pin down its scores; errors outside the span stay whole.
     """
     model, grid = estimate.model, estimate.model.grid
-    projector = model.eigenfunctions * grid.weights[:, None]
 
     def outside_span(errors: Floats) -> Floats:
-        return ((errors - model.eigenfunctions @ (projector.T @ errors)) ** 2).sum(axis=0)
+        return ((errors - model.eigenfunctions @ (model.duals.T @ errors)) ** 2).sum(axis=0)
 
     mean_outside = outside_span(np.vstack([error.mean_errors, error.mean - model.mean])[:, :, None])[:, 0]
     bias = error.eigenfunctions - model.eigenfunctions

@@ -40,7 +40,8 @@ class Tuner:
     def __init__(self, sample: Sample, options: Options) -> None:
         self.sample, self.options, self.kernel = sample, options, options.kernel
         self.omega = options.weighting.omega(sample.visits, PILOT)
-        self.adjusted = without_effects(sample, estimate_effects(sample, self.omega, 0.1, self.kernel).values)
+        self.effects = estimate_effects(sample, self.omega, 0.1, self.kernel).values
+        self.adjusted = without_effects(sample, self.effects)
         self.centre, scale = moments(self.adjusted)
         self.floor = NOISE_FLOOR * (scale if self.adjusted is sample else moments(sample)[1]) ** 2
         self.deck = Deck.of(self.adjusted, self.centre, max(scale, np.sqrt(self.floor)))

@@ -9,6 +9,8 @@ from fdastats._options import level
 from fdastats.data.study import Reader, Study
 from fdastats.decomposition.components import Components, Grid
 from fdastats.decomposition.estimate import Estimate, Options, Uncertainty
+from fdastats.decomposition.likelihood.fit import LikelihoodDetails, Scaling
+from fdastats.decomposition.likelihood.gaussian import Parameters
 from fdastats.decomposition.local_linear import LocalDetails
 from fdastats.decomposition.prediction import Scores
 from fdastats.decomposition.rates import Rates
@@ -83,6 +85,9 @@ saving.register(
     estimate=Estimate,
     grid=Grid,
     kernel=Kernel,
+    likelihood_details=LikelihoodDetails,
+    scaling=Scaling,
+    spline_parameters=Parameters,
     local_details=LocalDetails,
     options=Options,
     rates=Rates,

@@ -169,9 +169,9 @@ def _likelihood(
         "Effective df": float(estimate.df[estimate.retained]),
     }
     notes = [] if details.converged else ["The fit did not converge, so the estimates may be poor."]
-    if details.rough_share > 0:
+    if details.serial_share > 0:
         notes.append(
-            f"A serial term holds {details.rough_share:.1%} of the variance between subjects. "
+            f"A serial term holds {details.serial_share:.1%} of the variance between subjects. "
             "It supplies the small components."
         )
     if design.span < 0.9:

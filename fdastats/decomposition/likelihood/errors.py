@@ -1,0 +1,99 @@
+"""Standard errors for the likelihood fit.
+
+They come from the posterior covariance, which allows for the priors' smoothing bias on average.
+That assumes Gaussian scores and noise, so each parameter's error is widened to the sandwich
+estimate where subjects' scores of the likelihood vary more than the model expects.
+"""
+
+import numpy as np
+from scipy import linalg
+
+from fdastats._runtime import added, each
+from fdastats._types import Floats
+from fdastats.data.sample import Sample
+from fdastats.decomposition.components import Components
+from fdastats.decomposition.estimate import Estimate, Options, Uncertainty
+from fdastats.decomposition.likelihood.fit import variance_factor
+from fdastats.decomposition.likelihood.scoring import Point, solve
+from fdastats.decomposition.perturbation import eigenpair_changes
+from fdastats.decomposition.prediction import deviations
+from fdastats.decomposition.scores import SubjectSums, conditional_scores, pieces_for
+
+
+def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncertainty:
+    """The sampling error of a likelihood fit."""
+    model, scaling, n = estimate.model, estimate.details.scaling, sample.n_subjects
+    point = estimate.details.point(sample)
+    design, size = point.likelihood.splines.at(model.grid.points), point.size
+
+    fixed_covariance = solve(point.fixed_curvature, np.eye(len(point.fixed_curvature)))
+    fixed = _root(fixed_covariance) * scaling.scale
+    effect_errors = fixed[:, size:] / scaling.covariate_scales
+    effect_errors *= np.sqrt(_effect_inflation(sample, estimate, point, fixed_covariance) * n / max(n - 1, 1))
+
+    free = point.free
+    random = np.zeros((np.count_nonzero(free), len(free)))
+    random[:, free] = _root(point.solve_free(np.eye(len(random)), free))
+    duals = design.T @ model.duals
+    factor = variance_factor(point, scaling)
+    functions = factor * point.likelihood.covariance(point.parameters) @ duals / model.eigenvalues
+    value_errors, function_errors = eigenpair_changes(
+        model.eigenvalues, functions, duals, factor * _applied(point, random, duals)
+    )
+    errors = np.column_stack([value_errors, random[:, -1] * scaling.scale**2]) * np.sqrt(_variance_inflation(sample, model))
+    errors = errors[:, [*range(estimate.retained), -1]]
+    # Each eigenfunction is used on its own, so its errors fit into as many rows as there are splines.
+    compact = np.linalg.qr(function_errors.transpose(2, 0, 1), mode="r") @ design.T
+    return Uncertainty(
+        params=np.r_[model.effects, estimate.kept.eigenvalues, model.sigma2],
+        params_cov=linalg.block_diag(effect_errors.T @ effect_errors, errors.T @ errors),
+        mean=model.mean,
+        eigenfunctions=model.eigenfunctions,
+        mean_errors=fixed[:, :size] @ design.T,
+        effect_errors=effect_errors,
+        eigenfunction_errors=compact.transpose(1, 2, 0),
+        dof=n - 1,
+    )
+
+
+def _root(covariance: Floats) -> Floats:
+    """Rows whose outer products add up to the covariance."""
+    scale = np.sqrt(np.maximum(np.diag(covariance), 1e-300))
+    values, vectors = np.linalg.eigh((covariance / scale / scale[:, None]).clip(-1, 1))
+    return (vectors * np.sqrt(values.clip(0))).T * scale
+
+
+def _applied(point: Point, changes: Floats, duals: Floats) -> Floats:
+    """Each change of the parameters, as a change of the coefficients' covariance times `duals`."""
+    loadings = point.parameters.loadings
+    of_loadings = changes[:, : loadings.size].reshape(len(changes), *loadings.shape)
+    of_serial = np.tensordot(changes[:, loadings.size : -1], point.likelihood.serial_covariances @ duals, 1)
+    return of_loadings.swapaxes(1, 2) @ (loadings @ duals) + loadings.T @ (of_loadings @ duals) + of_serial
+
+
+def _effect_inflation(sample: Sample, estimate: Estimate, point: Point, covariance: Floats) -> Floats:
+    """Each effect's sandwich variance over its model variance, or 1 if that is more."""
+    model, size, standard = estimate.model, point.size, point.likelihood.sample
+    if not len(model.effects):
+        return np.empty(0)
+    weights = point.likelihood.splines.at(sample.time, covariance[:size, size:])
+    weights += standard.covariates @ covariance[size:, size:]
+    own = deviations(model, sample.time, conditional_scores(sample, model), sample.per_row(np.arange(sample.n_subjects)))
+    solved = (model.residuals(sample) - own) / model.sigma2  # V^-1 times the residuals
+    influence = sample.per_subject(weights * solved[:, None]) * estimate.details.scaling.scale
+    return np.maximum((influence**2).sum(axis=0) / np.diag(covariance)[size:], 1)
+
+
+def _variance_inflation(sample: Sample, model: Components) -> Floats:
+    """The same ratio for each eigenvalue and for sigma2, which heavy tails raise."""
+
+    def of_piece(run: slice) -> tuple[Floats, Floats]:
+        sums = SubjectSums.of(sample.part(run), model)
+        scores, covariances = sums.conditional(model, with_covariance=True)
+        learned = 1 - np.einsum("ijj->ij", covariances) / model.eigenvalues
+        slope, information = sums.noise_scores(model.rank, model.sigma2)
+        slopes = np.column_stack([(scores**2 / model.eigenvalues - learned) / 2, slope])
+        return (slopes**2).sum(axis=0), np.append((learned**2).sum(axis=0) / 2, information.sum())
+
+    observed, expected = added(each(of_piece, pieces_for(sample, model.rank)))
+    return np.maximum(observed / np.maximum(expected, 1e-300), 1)
