@@ -9,6 +9,9 @@ import numpy as np
 MAX_GRID = 2001
 MAX_COMPONENTS = 100
 MAX_COVARIATES = 200
+MAX_SPLINES = 200_000
+MAX_DENSE_BASIS = 2001  # for a basis whose matrices are not banded
+MAX_CORRELATED = 5000  # visits of one curve under an error covariance
 MAX_CELLS = 250_000_000  # in any one table of results, such as subjects by times: 2 GB
 
 
@@ -37,6 +40,17 @@ def count(name: str, value: Any, least: int, most: int | None = None) -> int:
     if most is not None and value > most:
         raise ValueError(f"{name} is {value:,}, past the limit of {most:,}. Ask for fewer.")
     return int(value)
+
+
+def count_or_share(asked: Any, most: int | None = None) -> int | float:
+    """Return `n_components` if it is a count, or a share of variance."""
+    if is_count(asked):
+        return count("n_components", asked, 0, most)
+    if is_number(asked) and 0 < asked < 1:
+        return float(asked)
+    raise ValueError(
+        f"n_components must be an integer count or a share of variance strictly between 0 and 1, not {asked!r}."
+    )
 
 
 def level(alpha: Any) -> float:

@@ -232,10 +232,17 @@ class TimeAxis:
         """Points of the unit interval as an index of the user's type."""
         return self.to_times(self.from_unit(unit))
 
-    def requested(self, times: Any) -> tuple[pd.Index, Floats]:
-        """Times at which curves are wanted: as labels, and on the unit interval as `inside` gives them."""
+    def even_times(self, count: int) -> pd.Index:
+        """Evenly spaced times across the domain."""
+        return self.unit_times(np.linspace(0, 1, count))
+
+    def requested(self, times: Any, default: int = 0) -> tuple[pd.Index, Floats]:
+        """Times at which curves are wanted (if None, `default` even ones): as labels, and as plain
+        numbers, with NaN and a warning where they are outside the domain."""
+        times = self.even_times(default) if times is None else times
         index = pd.Index(times if pd.api.types.is_list_like(times) else [times], name=self.name)
-        return index, self.inside(self.to_numbers(index, "times"))
+        numbers = self.to_numbers(index, "times")
+        return index, np.where(np.isnan(self.inside(numbers)), np.nan, numbers.clip(self.low, self.high))
 
     def inside(self, numbers: Floats) -> Floats:
         """`to_unit` for prediction: times outside the domain become NaN, with one warning."""

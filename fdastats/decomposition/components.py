@@ -8,6 +8,7 @@ from scipy import linalg
 from fdastats import _kernels
 from fdastats._options import MAX_COMPONENTS
 from fdastats._types import Floats
+from fdastats.basis.pca import signs
 from fdastats.data.sample import Sample
 
 SMALLEST_SHARE = 1e-9  # of the first eigenvalue; below it an eigenvalue is rounding error
@@ -96,6 +97,14 @@ class Components:
         """The model with only its first `count` components."""
         return replace(self, eigenvalues=self.eigenvalues[:count], eigenfunctions=self.eigenfunctions[:, :count])
 
+    def outside_span(self, mean_errors: Floats, function_errors: Floats) -> tuple[Floats, Floats]:
+        """The variance, on the grid, of the part of each curve's error that no scores can make up for."""
+
+        def variance(errors: Floats) -> Floats:
+            return ((errors - self.eigenfunctions @ (self.duals.T @ errors)) ** 2).sum(axis=0)
+
+        return variance(mean_errors[:, :, None])[:, 0], variance(function_errors)
+
     def population(self, time: Floats, covariates: Floats) -> Floats:
         """The expected value at each row, for an average subject."""
         expected = self.grid.at(time, self.mean)
@@ -121,12 +130,4 @@ def eigenpairs(covariance: Floats, grid: Grid, noise_floor: float) -> tuple[Floa
     # The eigen-equation extends each function to the points that the quadrature leaves out.
     functions = covariance[:, grid.shown] @ (root[:, None] * vectors[:, :count]) / spectrum[:count]
     functions[grid.shown] = vectors[:, :count] / root[:, None]
-    return spectrum, functions * _signs(functions, grid)
-
-
-def _signs(functions: Floats, grid: Grid) -> Floats:
-    """Make each function's integral positive or, where that is near zero, its first large lobe."""
-    shown = functions[grid.shown]
-    integral = grid.weights @ functions
-    first_lobe = np.argmax(np.abs(shown) > 0.55 * np.abs(shown).max(axis=0), axis=0)
-    return np.sign(np.where(np.abs(integral) > 0.3, integral, shown[first_lobe, np.arange(shown.shape[1])]))
+    return spectrum, functions * signs(functions, grid.weights)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fdastats._types import Floats
 from fdastats.data.sample import Sample
-from fdastats.decomposition.components import Grid
+from fdastats.decomposition.components import Components, Grid
 from fdastats.local.binning import bin_points, nodes_for
 from fdastats.local.kernels import Kernel
 from fdastats.local.windows import Smoother
@@ -18,10 +18,27 @@ from fdastats.local.windows import Smoother
 
 @dataclass(frozen=True)
 class Effects:
-    """The effects, and each subject's share of their error, which sandwich standard errors add up."""
+    """The effects, as ``weights.T @`` the detrended values, and the `residuals` that they leave."""
 
     values: Floats
-    influence: Floats
+    weights: Floats
+    residuals: Floats
+
+    def influence(self, sample: Sample, model: Components) -> Floats:
+        """Each subject's share of the effects' error, for a sandwich estimate of their covariance.
+
+        The sandwich is too small when a few subjects carry an effect, as with a rare level, so it is
+        stretched to at least the variance that the fitted `model` implies.
+        """
+        n, n_effects = sample.n_subjects, len(self.values)
+        if not n_effects:
+            return np.empty((n, 0))
+        influence = sample.per_subject(self.weights * self.residuals[:, None]) * np.sqrt(n / max(n - 1 - n_effects, 1))
+        implied = model.sigma2 * (self.weights**2).sum(axis=0)
+        for function, eigenvalue in zip(model.eigenfunctions.T, model.eigenvalues):
+            loads = sample.per_subject(self.weights * model.grid.at(sample.time, function)[:, None])
+            implied += eigenvalue * (loads**2).sum(axis=0)
+        return influence * np.sqrt(np.maximum(implied / np.maximum((influence**2).sum(axis=0), 1e-300), 1))
 
 
 def without_effects(sample: Sample, effects: Floats) -> Sample:
@@ -33,13 +50,13 @@ def without_effects(sample: Sample, effects: Floats) -> Sample:
 
 
 def estimate_effects(sample: Sample, omega: Floats, h: float, kernel: Kernel) -> Effects:
-    """Solve for the effects with the weights omega, then again with a working random intercept.
+    """Solve for the effects with the weights omega, then again with more weight on changes within subjects.
 
-    The second pass lets a covariate that changes over visits be judged within subjects, where it is
-    far more precise. A richer working covariance is too noisy in thin data to be worth having.
+    A covariate that changes over visits is judged far more precisely within subjects. For one that
+    does not, the second pass is the same as the first.
     """
     if not sample.covariates.shape[1]:
-        return Effects(np.empty(0), np.empty((sample.n_subjects, 0)))
+        return Effects(np.empty(0), np.empty((0, 0)), np.empty(0))
     nodes = Grid.even(nodes_for(h, 16, 129, 4097))
     smoother = Smoother(bin_points(sample, omega, len(nodes.points)), None, h, kernel)
 
@@ -56,14 +73,23 @@ def estimate_effects(sample: Sample, omega: Floats, h: float, kernel: Kernel) ->
     first = np.linalg.pinv((weight * design).T @ design) @ ((weight * design).T @ value)
 
     correlation = _intraclass_correlation(sample, value - design @ first, omega > 0)
-    share = correlation / (1 + (sample.visits - 1) * correlation)
-    instrument = (design - sample.per_row(share[:, None] * sample.per_subject(design))) * (weight > 0)
+    # The weights that a random intercept gives to differences between subjects and within them.
+    between = weight * (sample.visits / (1 + (sample.visits - 1) * correlation))[omega > 0].sum()
+    extra = (1 / (1 - correlation) - between).clip(0) * (weight > 0) * _within_subjects(sample) / scale[:-1]
     # Without a trend of its own, the instrument is blind to the smoother's bias in the mean.
-    instrument -= weight * trends(instrument, np.ones_like(omega))
-    bread = np.linalg.pinv(instrument.T @ design)
-    effects = bread @ (instrument.T @ value)
-    influence = sample.per_subject(instrument * (value - design @ effects)[:, None]) @ bread.T
-    return Effects(effects * scale[-1] / scale[:-1], influence * scale[-1] / scale[:-1])
+    instrument = between * design + extra - weight * trends(extra, np.ones_like(omega))
+    weights = instrument @ np.linalg.pinv(design.T @ instrument)
+    effects = value @ weights
+    return Effects(effects * scale[-1] / scale[:-1], weights / scale[:-1], (value - design @ effects) * scale[-1])
+
+
+def _within_subjects(sample: Sample) -> Floats:
+    """The covariates less each subject's average and less a common cubic trend within subjects."""
+    columns = np.column_stack([np.polynomial.legendre.legvander(2 * sample.time - 1, 3)[:, 1:], sample.covariates])
+    columns -= sample.per_row(columns[sample.starts[:-1]])  # exactly zero for what does not change
+    columns -= sample.per_row(sample.per_subject(columns) / sample.visits[:, None])
+    trend, changes = columns[:, :3], columns[:, 3:]
+    return changes - trend @ np.linalg.lstsq(trend.T @ trend, trend.T @ changes, rcond=1e-10)[0]
 
 
 def _intraclass_correlation(sample: Sample, residuals: Floats, counted: np.ndarray) -> float:

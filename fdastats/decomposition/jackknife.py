@@ -14,7 +14,7 @@ from scipy import linalg
 from fdastats._types import Floats, Ints
 from fdastats.data.sample import Sample
 from fdastats.decomposition.components import Components, Grid
-from fdastats.decomposition.effects import without_effects
+from fdastats.decomposition.effects import estimate_effects, without_effects
 from fdastats.decomposition.estimate import Estimate, Options, Uncertainty, moments
 from fdastats.decomposition.perturbation import eigenpair_changes
 from fdastats.decomposition.scores import NOISE_FLOOR, all_sums, best_sigma2
@@ -35,8 +35,8 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
     group[Deck.of(adjusted, centre, scale or 1).shuffled()] = np.arange(n) % count
     inflation = np.sqrt(count / (count - 1))
 
-    # Estimating an effect uses up a subject's worth of residuals, as in the HC1 sandwich.
-    influence = estimate.details.effects_influence * np.sqrt(n / max(n - 1 - len(model.effects), 1))
+    omega = options.weighting.omega(sample.visits, h1)
+    influence = estimate_effects(sample, omega, h1, options.kernel).influence(sample, model)
     effect_errors = np.array([influence[subjects].sum(axis=0) for subjects in members(group)])
     values = adjusted.with_values(adjusted.value - centre)
     mean_bias, mean_errors = _mean_errors(values, model, options, h1, group, effect_errors)
@@ -59,6 +59,12 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
         eigenfunctions=model.eigenfunctions + function_changes[0],
     )
     sigma2, sigma2_variance = _noise_error(sample, corrected, NOISE_FLOOR * scale**2)
+    # Errors in the curves pass for noise, beyond the share that the curves took from the noise itself.
+    of_mean, of_functions = model.outside_span(inflation * mean_errors, function_changes[1:])
+    density = bin_points(sample, np.ones(n), len(nodes.points))[0, 0] / sample.n_rows
+    leak = density @ model.grid.at(nodes.points, of_mean + of_functions @ eigenvalues)
+    leak = np.clip(leak - 2 * sigma2 * estimate.df[model.rank] / sample.n_rows, 0, sigma2 / 2)
+    sigma2, sigma2_variance = sigma2 - leak, sigma2_variance + (leak / 4) ** 2
     value_errors = value_changes[1:, : estimate.retained]
     return Uncertainty(
         params=np.r_[model.effects, eigenvalues[: estimate.retained], sigma2],

@@ -31,14 +31,11 @@ class LocalDetails:
         Of the mean, the covariance and V.
     widened : list of float
         The share of the mean's and of the covariance's grid whose windows were widened.
-    effects_influence : array or None
-        Each subject's share of the effects' error; None once the data are removed.
     """
 
     bandwidths: list[Bandwidth]
     widened: list[float]
     rates: Rates
-    effects_influence: Floats | None
 
 
 def fit(sample: Sample, options: Options) -> Estimate:
@@ -65,8 +62,8 @@ def _fit(sample: Sample, options: Options) -> tuple[Estimate, Components]:
         bar.update()
 
         omega = options.weighting.omega(sample.visits, h1)
-        effects = estimate_effects(sample, omega, h1, options.kernel)
-        adjusted = without_effects(sample, effects.values)
+        effects = estimate_effects(sample, omega, h1, options.kernel).values
+        adjusted = without_effects(sample, effects)
         values = adjusted.with_values(adjusted.value - tuner.centre)  # a large offset would cost digits
         smoothed = smooth_curve(values, omega, grid.points, h1, options.kernel)
         mean = smoothed.values + tuner.centre
@@ -88,7 +85,7 @@ def _fit(sample: Sample, options: Options) -> tuple[Estimate, Components]:
 
         spectrum, functions = eigenpairs(covariance, grid, tuner.floor)
         means = sample.covariates.mean(axis=0)
-        full = Components(grid, mean, effects.values, means, spectrum[: functions.shape[1]], functions, 1.0)
+        full = Components(grid, mean, effects, means, spectrum[: functions.shape[1]], functions, 1.0)
         df = parameter_counts(smoother_df(h1), np.full(full.rank, smoother_df(h2)), len(means))
         automatic = tuner.supported(sample, full, h2)
         sigma2, _ = best_sigma2(all_sums(sample, automatic), automatic.rank, automatic.sigma2, tuner.floor)
@@ -101,7 +98,7 @@ def _fit(sample: Sample, options: Options) -> tuple[Estimate, Components]:
     noise = noise_estimates(variance - np.diag(surface.values), grid, sigma2)
     widened = [float(np.mean(smoothed.widened > 0)), float(np.mean(surface.widened > 0))]
     rates = rates_for(sample.visits, options.weighting, h1, h2, for_variance.value)
-    details = LocalDetails([for_mean, for_covariance, for_variance], widened, rates, effects.influence)
+    details = LocalDetails([for_mean, for_covariance, for_variance], widened, rates)
     model = full.leading(max(retained, automatic.rank))
     return Estimate(model, retained, spectrum, covariance, variance, noise, df, details), full
 

@@ -97,12 +97,10 @@ def subject_variance(
     """
     model, grid = estimate.model, estimate.model.grid
 
-    def outside_span(errors: Floats) -> Floats:
-        return ((errors - model.eigenfunctions @ (model.duals.T @ errors)) ** 2).sum(axis=0)
-
-    mean_outside = outside_span(np.vstack([error.mean_errors, error.mean - model.mean])[:, :, None])[:, 0]
-    bias = error.eigenfunctions - model.eigenfunctions
-    functions_outside = outside_span(np.concatenate([error.eigenfunction_errors, bias[None]]))
+    mean_outside, functions_outside = model.outside_span(
+        np.vstack([error.mean_errors, error.mean - model.mean]),
+        np.concatenate([error.eigenfunction_errors, (error.eigenfunctions - model.eigenfunctions)[None]]),
+    )
     left_out = scores.expected.copy()
     left_out[:, : estimate.retained] -= scores.reported
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fdastats._options import is_count
 from fdastats._runtime import added, each
 from fdastats._types import Floats
+from fdastats.basis.pca import count_for
 from fdastats.data.sample import Sample
 from fdastats.decomposition.components import Components
 from fdastats.decomposition.scores import SubjectSums, all_sums, best_sigma2, pieces_for
@@ -60,15 +60,7 @@ def retained_count(
         likelihood = added(each(by_rank, pieces_for(sample, model.rank)))
         per_parameter = 2 if asked == "aic" else np.log(sample.n_subjects)
         return int(np.argmin(-2 * likelihood + per_parameter * df[: model.rank + 1]))
-    if not is_count(asked):
-        return min(int(np.searchsorted(np.cumsum(spectrum), asked * spectrum.sum())) + 1, full.rank)
-    limit = min(full.rank, sample.n_subjects - 1)
-    if asked > limit:
-        raise ValueError(
-            f"n_components={asked} is more than the data support: the limit is {limit}, set by the positive "
-            "eigenvalues of the covariance and the number of subjects. Ask for fewer, or leave it out."
-        )
-    return int(asked)
+    return count_for(asked, spectrum / spectrum.sum(), min(full.rank, sample.n_subjects - 1))
 
 
 def parameter_counts(mean_df: float, component_df: Floats, n_effects: int) -> Floats:

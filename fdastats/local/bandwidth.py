@@ -52,7 +52,21 @@ class Bandwidth:
         return {self.candidates[0]: "widest", self.candidates[-1]: "narrowest"}.get(self.value)
 
 
-def narrowest_useful(sample: Sample) -> float:
+def ladder(narrowest: float) -> Floats:
+    """The candidates, from the whole domain down to `narrowest`; at least three."""
+    return WIDER ** -np.arange(max(3, 1 + int(np.log(1 / narrowest) / np.log(WIDER))))
+
+
+def vertex(candidates: Floats, excess: Floats) -> float:
+    """The minimum of a parabola in log h through the best candidate, whose `excess` is 0, and its neighbours."""
+    best = int(np.nanargmin(excess))
+    if best in (0, len(excess) - 1):
+        return float(candidates[best])
+    wider, narrower = excess[best - 1], excess[best + 1]
+    return float(candidates[best] * WIDER ** (0.5 * (narrower - wider) / (narrower + wider)))
+
+
+def narrowest_useful(sample: Sample, least_visits: int = 15) -> float:
     """A half-width below which windows would mostly hold a single time, or hardly any visits."""
     steps = _MOST_NODES[False] - 1
     seen = np.zeros(steps + 1, dtype=bool)
@@ -62,7 +76,7 @@ def narrowest_useful(sample: Sample) -> float:
         if seen.all():
             break
     gaps = np.sort(np.diff(np.flatnonzero(seen))) / steps
-    return max(1.05 * gaps[(len(gaps) - 1) // 4] if len(gaps) else 1, 15 / sample.n_rows)
+    return max(1.05 * gaps[(len(gaps) - 1) // 4] if len(gaps) else 1, least_visits / sample.n_rows)
 
 
 class Search:
@@ -79,7 +93,7 @@ class Search:
     ) -> None:
         self.sample, self.weight, self.fold, self.kernel, self.surface = sample, weight, fold, kernel, surface
         narrowest = max(narrowest, NODES_PER_HALF_WIDTH / (_MOST_NODES[surface] - 1))
-        self.candidates = WIDER ** -np.arange(max(3, 1 + int(np.log(1 / narrowest) / np.log(WIDER))))
+        self.candidates = ladder(narrowest)
         least = 33 if surface else 65
         self.sizes = [nodes_for(h, NODES_PER_HALF_WIDTH, least, _MOST_NODES[surface]) for h in self.candidates]
         self.errors: list[float] = []
@@ -115,13 +129,8 @@ class Search:
     def _choice(self, deviance: Floats | None) -> Bandwidth:
         candidates, errors = self.candidates[: len(self.errors)], np.array(self.errors) - min(self.errors)
         deviance = None if deviance is None else deviance - np.nanmin(deviance)
-        excess = errors if deviance is None else deviance
-        best = int(np.nanargmin(excess))
-        h = candidates[best]
-        if 0 < best < len(excess) - 1:
-            wider, narrower = excess[best - 1], excess[best + 1]
-            h *= WIDER ** (0.5 * (narrower - wider) / (narrower + wider))
-        return Bandwidth(float(h), "loo" if self.fold is None else "cv", candidates, errors, deviance)
+        h = vertex(candidates, errors if deviance is None else deviance)
+        return Bandwidth(h, "loo" if self.fold is None else "cv", candidates, errors, deviance)
 
     def _score_next_nodes(self) -> bool:
         """Score the candidates that share the next set of nodes. False when none are left."""

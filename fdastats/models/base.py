@@ -23,18 +23,16 @@ class CurveModel(Model):
     _study: Study | None  # None once the data are removed
 
     @classmethod
-    def _from_formula(
-        cls, formula: str, data: Any, subset: Any, missing: str, domain: Any, eval_env: Any
-    ) -> Self:
+    def _from_formula(cls, formula: str, data: Any, subset: Any, eval_env: Any, **options: Any) -> Self:
         model = cls.__new__(cls)
         namespace = caller_namespace(eval_env, depth=2)
-        model._read(*tables.from_formula(formula, cls._term, data, subset, namespace), missing, domain)
+        model._read(*tables.from_formula(formula, cls._term, data, subset, namespace), **options)
         return model
 
     @classmethod
-    def _from_wide(cls, frame: Any, domain: Any) -> Self:
+    def _from_wide(cls, wide: tables.Wide, **options: Any) -> Self:
         model = cls.__new__(cls)
-        model._read(*tables.Wide.read(frame).long(), "drop", domain, wide=True)
+        model._read(*wide.long(), missing="drop", wide=True, **options)
         return model
 
     @staticmethod
@@ -49,19 +47,23 @@ class CurveModel(Model):
         model._attach(reader, study)
         return model
 
-    def _read(self, formula: Formula, frame: pd.DataFrame, missing: str, domain: Any, wide: bool = False) -> None:
+    def _read(
+        self, formula: Formula, frame: pd.DataFrame, missing: str, domain: Any, wide: bool = False, **options: Any
+    ) -> None:
         with threads():
             study, axis = read_study(formula, frame, missing, domain)
-        self._attach(Reader(formula, axis, wide), study)
-        self._check()
+            self._attach(Reader(formula, axis, wide), study)
+            self._prepare(study, frame, **options)
 
-    def _check(self) -> None:
-        """Refuse data that this model cannot fit."""
+    def _prepare(self, study: Study, frame: pd.DataFrame, **options: Any) -> None:
+        """Check the data, and take the options that are the model's own."""
+        raise NotImplementedError
 
-    def _refuse_unknown(self, options: dict[str, Any]) -> None:
+    @staticmethod
+    def _refuse_unknown(method: Any, options: dict[str, Any]) -> None:
         if options:
-            valid = [name for name in inspect.signature(self.fit).parameters if name != "unknown"]
-            raise ValueError(f"fit() has no option {next(iter(options))!r}. Its options are: {', '.join(valid)}.")
+            valid = ", ".join(name for name in inspect.signature(method).parameters if name != "unknown")
+            raise ValueError(f"{method.__name__}() has no option {next(iter(options))!r}. Its options are: {valid}.")
 
     def _for_results(self, param_names: list[str]) -> Self:
         """A copy for one result. statsmodels reads parameter names from the model, and fits differ in them."""

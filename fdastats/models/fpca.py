@@ -8,6 +8,7 @@ import pandas as pd
 from fdastats._options import one_of
 from fdastats._runtime import threads
 from fdastats.data import tables
+from fdastats.data.study import Study
 from fdastats.decomposition.checks import check_sample
 from fdastats.decomposition.estimate import Options
 from fdastats.decomposition.methods import METHODS
@@ -87,15 +88,15 @@ class FPCA(CurveModel):
         eval_env : int, dict or patsy.EvalEnvironment, optional
             Where the formula finds names that are not columns. By default, in the caller.
         """
-        return cls._from_formula(formula, data, subset, missing, domain, eval_env)
+        return cls._from_formula(formula, data, subset, eval_env, missing=missing, domain=domain)
 
     @classmethod
     def from_wide(cls, frame: Any, domain: Any = None) -> Self:
         """Make the model from a table of subjects by times, with NaN where a subject was not seen."""
-        return cls._from_wide(frame, domain)
+        return cls._from_wide(tables.Wide.read(frame), domain=domain)
 
-    def _check(self) -> None:
-        check_sample(self._data("Fitting").sample, self._reader)
+    def _prepare(self, study: Study, frame: pd.DataFrame, **options: Any) -> None:
+        check_sample(study.sample, self._reader)
 
     def fit(
         self,
@@ -143,7 +144,7 @@ class FPCA(CurveModel):
         -------
         FPCAResults
         """
-        self._refuse_unknown(unknown)
+        self._refuse_unknown(self.fit, unknown)
         one_of("method", method, METHODS)
         local = {"weighting": weighting, "bandwidth": bandwidth, "kernel": kernel, "center": center}
         local = {name: value for name, value in local.items() if value is not None}

@@ -225,7 +225,8 @@ class Fitted(LikelihoodModelResults):
         if times is None:
             index, unit = self.grid, kept.grid.points[self._shown]
         else:
-            index, unit = self._axis.requested(times)
+            index, numbers = self._axis.requested(times)
+            unit = self._axis.to_unit(numbers)
         table_fits("The curves", self.n_subjects, len(unit))
         values = self._scores.reported @ kept.grid.at(unit, kept.eigenfunctions).T
         values += kept.grid.at(unit, kept.mean)

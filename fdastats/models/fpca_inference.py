@@ -12,20 +12,10 @@ from statsmodels.base.model import LikelihoodModelResults
 
 from fdastats._options import count, level, one_of, table_fits
 from fdastats._runtime import threads
-from fdastats._types import Floats
 from fdastats.decomposition.bootstrap import resample
 from fdastats.decomposition.perturbation import band
 from fdastats.models.fpca_fitted import Fitted
-
-
-def _limits(estimate: pd.Series, lower: Floats, upper: Floats) -> pd.DataFrame:
-    return pd.DataFrame({"estimate": estimate, "lower": lower, "upper": upper}, estimate.index)
-
-
-def symmetric_limits(estimate: pd.Series, se: Floats, dof: float, alpha: float) -> pd.DataFrame:
-    """The columns estimate, lower and upper, from Student's t."""
-    margin = stats.t.isf(level(alpha) / 2, dof) * se
-    return _limits(estimate, estimate - margin, estimate + margin)
+from fdastats.report.limits import limits_frame, symmetric_limits
 
 
 @dataclass(frozen=True)
@@ -68,7 +58,7 @@ class BootstrapResults:
     def bands(self, what: str = "mean", alpha: float = 0.05) -> pd.DataFrame:
         """Pointwise percentile limits for 'mean' or a component such as 'PC1'."""
         replicates = ({"mean": self.mean} | self.eigenfunctions)[one_of("what", what, self._estimates)]
-        return _limits(self._estimates[what], *np.quantile(replicates, [level(alpha) / 2, 1 - alpha / 2], axis=0))
+        return limits_frame(self._estimates[what], *np.quantile(replicates, [level(alpha) / 2, 1 - alpha / 2], axis=0))
 
 
 class Inference(Fitted):
@@ -161,7 +151,7 @@ class Inference(Fitted):
             errors = error.eigenfunction_errors[:, :, k] / self._root_length
         shown = self._shown
         limits = band(estimate.to_numpy(), corrected[shown], errors[:, shown], error.dof, alpha, simultaneous)
-        return _limits(estimate, *limits)
+        return limits_frame(estimate, *limits)
 
     def bootstrap(self, reps: int = 200, rng: Any = None) -> BootstrapResults:
         """Refit on subjects drawn with replacement, with this fit's smoothness.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fdastats._options import MAX_COMPONENTS, MAX_GRID, count, is_count, is_number, one_of
+from fdastats._options import MAX_COMPONENTS, MAX_GRID, count, count_or_share, is_number, one_of
 from fdastats._types import Floats, Ints
 from fdastats.data.columns import TimeAxis, to_floats
 from fdastats.decomposition.components import Grid
@@ -18,15 +18,8 @@ ROLES = ("mean", "covariance", "variance")
 
 def read_n_components(asked: Any) -> int | float | str | None:
     if asked is None or isinstance(asked, str):
-        return asked and one_of("n_components", asked, ["aic", "bic"])
-    if is_count(asked):
-        return count("n_components", asked, 0, MAX_COMPONENTS)
-    if is_number(asked) and 0 < asked < 1:
-        return float(asked)
-    raise ValueError(
-        "n_components must be None, an integer count, a share of variance strictly between 0 and 1, "
-        f"'aic' or 'bic', not {asked!r}."
-    )
+        return None if asked is None else one_of("n_components", asked, ["aic", "bic"])
+    return count_or_share(asked, MAX_COMPONENTS)
 
 
 def read_weighting(weighting: Any, labels: pd.Index, visits: Ints) -> Weighting:

@@ -8,9 +8,10 @@ import pandas as pd
 from fdastats._options import is_count, one_of
 from fdastats.decomposition import prediction
 from fdastats.local.binning import bin_pairs
-from fdastats.models.fpca_inference import Inference, symmetric_limits
+from fdastats.models.fpca_inference import Inference
 from fdastats.models.fpca_prediction import Prediction
 from fdastats.report import canvas, plots
+from fdastats.report.limits import symmetric_limits
 
 _NO_COMPONENTS = "No components were retained"
 
@@ -43,7 +44,7 @@ class Plotting(Inference, Prediction):
         ax = canvas.axes(ax)
         names = self._components[:3] if components is None else map(self._component, np.atleast_1d(components).tolist())
         ax.axhline(0, color=canvas.GREY, linewidth=0.6)
-        plots.bands(ax, {self._with_share(name): self.bands(name, alpha) for name in names}, loc="upper center")
+        plots.bands(ax, {self._with_share(name): self.bands(name, alpha) for name in names})
         if not self.n_components:
             plots.nothing_to_show(ax, _NO_COMPONENTS)
         return plots.titles(ax, "Eigenfunctions", "eigenfunction", self.grid)
@@ -77,7 +78,7 @@ class Plotting(Inference, Prediction):
     def plot_design(self, ax: Any = None) -> Any:
         """How many pairs of a subject's visits fall at each pair of times. White cells have none."""
         sample = self.model._data("plot_design()").sample
-        times = self._axis.unit_times(np.linspace(0, 1, 61))
+        times = self._axis.even_times(61)
         counts = bin_pairs(sample, np.ones(sample.n_subjects), len(times))[0, 0]
         plots.surface(ax := canvas.axes(ax), pd.DataFrame(counts, times, times), "pairs of visits", counts=True)
         return plots.titles(ax, "Design")
@@ -102,7 +103,7 @@ class Plotting(Inference, Prediction):
             )
             limits[self._labels[position]] = symmetric_limits(pd.Series(curve, self.grid), np.sqrt(variance), self.df_resid, alpha)
             plots.points(ax, self._axis.unit_times(own.time), own.value, canvas.colour(k), faint=own.n_rows > 100)
-        plots.bands(ax, limits, loc="upper center")
+        plots.bands(ax, limits)
         return plots.titles(ax, f"Curves by {self._reader.subject_name}", self._reader.value_name, self.grid)
 
     def plot_scores(self, ax: Any = None, x: str | int = "PC1", y: str | int | None = None) -> Any:

@@ -6,6 +6,8 @@ from typing import Any, Self
 import pandas as pd
 
 from fdastats._options import level
+from fdastats.basis.curves import Curves
+from fdastats.basis.splines import interpolant
 from fdastats.data.study import Reader, Study
 from fdastats.decomposition.components import Components, Grid
 from fdastats.decomposition.estimate import Estimate, Options, Uncertainty
@@ -50,6 +52,12 @@ class FPCAResults(Plotting):
             self._reader, self._design, self._options, self._estimate, pd.DataFrame(columns).join(limits), criteria
         )
 
+    def to_curves(self) -> Curves:
+        """The subjects' `curves` as `Curves`: cubic splines through the grid, with derivatives and integrals."""
+        curves = self.curves()
+        basis, coefficients = interpolant(self._times, curves.to_numpy().T, 4)
+        return Curves(basis, pd.DataFrame(coefficients.T, curves.index), self._axis)
+
     def remove_data(self) -> None:
         """Drop the visits, after computing what the summary and the prediction limits need.
 
@@ -62,8 +70,6 @@ class FPCAResults(Plotting):
             vars(self).pop(name, None)
         self.model = self.model._around(self._reader, None)._for_results(list(self.params.index))
         self._options = replace(self._options, weighting=Weighting(self._options.weighting.name))
-        if self.method == "local-linear":
-            self._estimate = replace(self._estimate, details=replace(self._estimate.details, effects_influence=None))
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = {name: getattr(self, f"_{name}") for name in ("options", "estimate", "times", "labels", "scores")}

@@ -7,7 +7,7 @@ migration of the stored contents to MIGRATIONS.
 """
 
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from fdastats.data.columns import TimeAxis
@@ -32,7 +32,7 @@ register(axis=TimeAxis, expression=Expression, formula=Formula, reader=Reader, s
 def reduce(name: str, contents: dict[str, Any]) -> tuple[Any, ...]:
     """What ``__reduce__`` returns for a result whose class is registered as `name`.
 
-    On loading, that class's ``_restored`` is called with `contents` as keywords.
+    On loading, that class's ``_restored``, or else the class, is called with `contents` as keywords.
     """
     return restore, (FORMAT_VERSION, {"result": name, "contents": _encode(contents)})
 
@@ -46,12 +46,13 @@ def restore(version: int, stored: dict[str, Any]) -> Any:
         )
     for older in range(version, FORMAT_VERSION):
         stored = MIGRATIONS[older](stored)
-    return _RECORDS[stored["result"]]._restored(**_decode(stored["contents"]))
+    result = _RECORDS[stored["result"]]
+    return getattr(result, "_restored", result)(**_decode(stored["contents"]))
 
 
 def _encode(value: Any) -> Any:
     for name, record in _RECORDS.items():
-        if type(value) is record:
+        if type(value) is record and is_dataclass(value):
             state = value.packed() if record is Expression else vars(value)
             return {"__record__": name} | {f.name: _encode(state[f.name]) for f in fields(value) if f.init}
     return _map_inside(_encode, value)

@@ -35,11 +35,11 @@ def band(ax: Any, limits: pd.DataFrame, shade: Any = BLUE, alpha: float = 0.2) -
     return ax.plot(x, limits["estimate"].to_numpy(), color=shade)[0], fill
 
 
-def bands(ax: Any, limits: Mapping[Any, pd.DataFrame], **options: Any) -> None:
+def bands(ax: Any, limits: Mapping[Any, pd.DataFrame], labelled: bool = True) -> None:
     """Several curves with bands, and a legend if they are few."""
     lines = [band(ax, frame, colour(k), 0.15)[0] for k, frame in enumerate(limits.values())]
-    if 0 < len(lines) <= 8:
-        legend(ax, lines, list(limits), ncols=min(len(lines), 4), **options)
+    if labelled and 0 < len(lines) <= 8:
+        legend(ax, lines, list(limits), ncols=min(len(lines), 4), loc="upper center")
         low, high = ax.get_ylim()
         ax.set_ylim(low, high + 0.12 * (high - low) * (1 + (len(lines) > 4)))
 

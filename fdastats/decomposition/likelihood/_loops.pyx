@@ -7,6 +7,8 @@ import numpy as np
 
 from libc.math cimport log, sqrt
 
+from fdastats._givens cimport rotate_in
+
 
 def compress(const int[::1] first, const double[:, ::1] values, const double[:, ::1] columns,
              const Py_ssize_t[::1] starts, int size):
@@ -24,7 +26,6 @@ def compress(const int[::1] first, const double[:, ::1] values, const double[:, 
     cdef Py_ssize_t[::1] new_starts = arrays[3]
     cdef double[:, ::1] upper = np.empty((size, 4 + width))  # row j starts at column j
     cdef double[::1] line = np.empty(4 + width)
-    cdef double radius, cosine, sine, kept
     with nogil:
         for i in range(n):
             if starts[i + 1] - starts[i] <= size:
@@ -43,14 +44,7 @@ def compress(const int[::1] first, const double[:, ::1] values, const double[:, 
                     line[a] = values[row, a]
                 for a in range(width):
                     line[4 + a] = columns[row, a]
-                for j in range(first[row], first[row] + 4):
-                    radius = sqrt(upper[j, 0] * upper[j, 0] + line[0] * line[0])
-                    if radius > 1e-140:
-                        cosine, sine = upper[j, 0] / radius, line[0] / radius
-                        for a in range(4 + width):
-                            kept = upper[j, a]
-                            upper[j, a], line[a] = cosine * kept + sine * line[a], cosine * line[a] - sine * kept
-                    line[0], line[1], line[2], line[3] = line[1], line[2], line[3], 0
+                rotate_in(upper, line, first[row], 4)
                 for a in range(width):
                     for b in range(width):
                         left[a, b] += line[4 + a] * line[4 + b]

@@ -5,6 +5,8 @@ That assumes Gaussian scores and noise, so each parameter's error is widened to 
 estimate where subjects' scores of the likelihood vary more than the model expects.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import linalg
 
@@ -14,6 +16,7 @@ from fdastats.data.sample import Sample
 from fdastats.decomposition.components import Components
 from fdastats.decomposition.estimate import Estimate, Options, Uncertainty
 from fdastats.decomposition.likelihood.fit import variance_factor
+from fdastats.decomposition.likelihood.priors import Prior
 from fdastats.decomposition.likelihood.scoring import Point, solve
 from fdastats.decomposition.perturbation import eigenpair_changes
 from fdastats.decomposition.prediction import deviations
@@ -26,14 +29,17 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
     point = estimate.details.point(sample)
     design, size = point.likelihood.splines.at(model.grid.points), point.size
 
-    fixed_covariance = solve(point.fixed_curvature, np.eye(len(point.fixed_curvature)))
-    fixed = _root(fixed_covariance) * scaling.scale
-    effect_errors = fixed[:, size:] / scaling.covariate_scales
-    effect_errors *= np.sqrt(_effect_inflation(sample, estimate, point, fixed_covariance) * n / max(n - 1, 1))
-
     free = point.free
     random = np.zeros((np.count_nonzero(free), len(free)))
     random[:, free] = _root(point.solve_free(np.eye(len(random)), free))
+
+    cautious = _with_weaker_mean_prior(point)
+    fixed_covariance = solve(cautious.fixed_curvature, np.eye(len(point.fixed_curvature)))
+    correction = scaling.scale * design @ cautious.fixed_step()[0][:size]
+    fixed = _root(fixed_covariance) * scaling.scale
+    effect_errors = fixed[:, size:] / scaling.covariate_scales
+    effect_errors *= np.sqrt(_effect_inflation(sample, estimate, point, fixed_covariance, random) * n / max(n - 1, 1))
+
     duals = design.T @ model.duals
     factor = variance_factor(point, scaling)
     functions = factor * point.likelihood.covariance(point.parameters) @ duals / model.eigenvalues
@@ -47,13 +53,23 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
     return Uncertainty(
         params=np.r_[model.effects, estimate.kept.eigenvalues, model.sigma2],
         params_cov=linalg.block_diag(effect_errors.T @ effect_errors, errors.T @ errors),
-        mean=model.mean,
+        mean=model.mean + correction,
         eigenfunctions=model.eigenfunctions,
         mean_errors=fixed[:, :size] @ design.T,
         effect_errors=effect_errors,
         eigenfunction_errors=compact.transpose(1, 2, 0),
         dof=n - 1,
     )
+
+
+def _with_weaker_mean_prior(point: Point) -> Point:
+    """The mean's prior was chosen to suit the data, so limits based on it would be too sure of its shape.
+
+    They use a wider one, which also leaves the mean free along the components.
+    """
+    root = np.linalg.inv(point.mean_prior.whitener)
+    wider = 10 * root @ root.T + point.likelihood.covariance(point.parameters)
+    return replace(point, mean_prior=Prior.of(wider))
 
 
 def _root(covariance: Floats) -> Floats:
@@ -71,8 +87,9 @@ def _applied(point: Point, changes: Floats, duals: Floats) -> Floats:
     return of_loadings.swapaxes(1, 2) @ (loadings @ duals) + loadings.T @ (of_loadings @ duals) + of_serial
 
 
-def _effect_inflation(sample: Sample, estimate: Estimate, point: Point, covariance: Floats) -> Floats:
-    """Each effect's sandwich variance over its model variance, or 1 if that is more."""
+def _effect_inflation(sample: Sample, estimate: Estimate, point: Point, covariance: Floats, random: Floats) -> Floats:
+    """The factor on each effect's model variance: for the sandwich or, if that is less, for the error
+    in the loadings (`random`), which counts twice as in Kenward and Roger's correction."""
     model, size, standard = estimate.model, point.size, point.likelihood.sample
     if not len(model.effects):
         return np.empty(0)
@@ -81,7 +98,16 @@ def _effect_inflation(sample: Sample, estimate: Estimate, point: Point, covarian
     own = deviations(model, sample.time, conditional_scores(sample, model), sample.per_row(np.arange(sample.n_subjects)))
     solved = (model.residuals(sample) - own) / model.sigma2  # V^-1 times the residuals
     influence = sample.per_subject(weights * solved[:, None]) * estimate.details.scaling.scale
-    return np.maximum((influence**2).sum(axis=0) / np.diag(covariance)[size:], 1)
+
+    of_loadings = random[:, : point.parameters.loadings.size].reshape(-1, size)
+    spread, fitted = of_loadings.T @ of_loadings, point.likelihood.covariance(point.parameters)
+    modelled = np.diag(covariance)[size:].copy()
+    for piece in point.likelihood.pieces:
+        _, projected, _, inner, _ = piece.solve(point.parameters, fitted)[1]
+        loads = (inner @ covariance[:size, size:])[np.cumsum(piece.differs, dtype=np.intp) - 1]
+        loads += projected[:, 1:].swapaxes(1, 2) @ covariance[size:, size:]
+        modelled += 2 * np.einsum("ipq,ipq->q", loads, spread @ loads)
+    return np.maximum((influence**2).sum(axis=0), modelled) / np.diag(covariance)[size:]
 
 
 def _variance_inflation(sample: Sample, model: Components) -> Floats:

@@ -7,9 +7,10 @@ damped waves, since the k-th eigenfunction of most covariances crosses zero k - 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+from scipy import linalg
 
 from fdastats._types import Floats
 from fdastats.decomposition.likelihood.splines import Splines
@@ -60,7 +61,12 @@ class Prior:
 
     whitener: Floats
 
-    @property
+    @classmethod
+    def of(cls, covariance: Floats) -> "Prior":
+        factor = np.linalg.cholesky(covariance + 1e-13 * np.diag(np.diag(covariance)))
+        return cls(linalg.lapack.dtrtri(factor, lower=True)[0])
+
+    @cached_property
     def precision(self) -> Floats:
         return self.whitener.T @ self.whitener
 
@@ -72,6 +78,10 @@ class Prior:
     def penalty(self, coefficients: Floats) -> float:
         white = self.whitener @ coefficients
         return float(white @ white) / 2
+
+    def gradient(self, coefficients: Floats) -> Floats:
+        """Of the penalty. Going through the whitener keeps more digits than the precision would."""
+        return self.whitener.T @ (self.whitener @ coefficients)
 
 
 class Priors:
@@ -130,8 +140,4 @@ class Priors:
         best = np.argmax(deviance.ravel() < deviance.min() + 1e-3)
         best_size, best_shape = np.unravel_index(best, deviance.shape)
         covariance = square * _SIZES[best_size] * self.shapes[best_shape] + shared
-        return _prior(covariance + 1e-13 * np.diag(np.diag(covariance)))
-
-
-def _prior(covariance: Floats) -> Prior:
-    return Prior(np.tril(np.linalg.inv(np.linalg.cholesky(covariance))))
+        return Prior.of(covariance)

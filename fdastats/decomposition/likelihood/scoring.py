@@ -147,18 +147,21 @@ class Point:
         ]
         return Point(self.likelihood, new, mean, priors, at)
 
+    def fixed_step(self) -> tuple[Floats, float]:
+        """The step to the best mean and effects under the present covariance, and its gain."""
+        gradient = self.at.fixed_gradient.copy()
+        gradient[: self.size] -= self.mean_prior.gradient(self.parameters.fixed[: self.size])
+        step = solve(self.fixed_curvature, gradient)
+        return step, float(gradient @ step) / 2
+
     def step(self) -> tuple[Floats, Floats, float]:
         """The scoring steps of both vectors of parameters, and the gain that they promise."""
-        parameters, size = self.parameters, self.size
-        fixed_gradient = self.at.fixed_gradient.copy()
-        fixed_gradient[:size] -= self.mean_prior.whitener.T @ (self.mean_prior.whitener @ parameters.fixed[:size])
-        fixed_step = solve(self.fixed_curvature, fixed_gradient)
-
+        parameters, (fixed_step, fixed_gain) = self.parameters, self.fixed_step()
         # A component's information vanishes with it; the curvature that holds it at zero is this term.
         values, vectors = np.linalg.eigh(-2 * self.at.pull)
         gradient, curvature = self.at.gradient.copy(), self.curvature.copy()
         for block, prior, row in zip(self.blocks, self.priors, parameters.loadings):
-            gradient[block] -= prior.whitener.T @ (prior.whitener @ row)
+            gradient[block] -= prior.gradient(row)
             curvature[block, block] += (vectors * values.clip(0)) @ vectors.T
         lowest = np.full(len(gradient), -np.inf)
         lowest[parameters.loadings.size :] = -np.append(parameters.serial, 0)
@@ -171,7 +174,7 @@ class Point:
                 break
             worst = np.flatnonzero(crossed)[np.argmax(step[crossed] / np.minimum(lowest[crossed], -1e-300))]
             step[worst], free[worst] = lowest[worst], False
-        gain = fixed_gradient @ fixed_step / 2 + gradient @ step - step @ curvature @ step / 2
+        gain = fixed_gain + gradient @ step - step @ curvature @ step / 2
         return fixed_step, step, float(gain)
 
     def climbed(self, tolerance: float, most_steps: int = MOST_STEPS) -> "Point":

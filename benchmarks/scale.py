@@ -1,0 +1,72 @@
+"""Large samples: time beside one grouped pass over the table, memory, growth and threads.
+
+    python benchmarks/scale.py [registry] [growth] [likelihood]
+"""
+
+import sys
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from harness import FORMULA, seconds, show
+
+import fdastats
+
+
+def table(subjects, visits, common=False, missing=0.0):
+    rng = np.random.default_rng(0)
+    shape = (subjects, visits)
+    time = np.broadcast_to(np.linspace(0, 1, visits), shape) if common else np.sort(rng.uniform(size=shape))
+    value = np.exp(time) + np.sin(6 * time) + rng.normal(0, 0.5, shape)
+    for k, variance in enumerate([1, 0.4, 0.15]):
+        value += rng.normal(0, np.sqrt(variance), (subjects, 1)) * np.cos(np.pi * k * time)
+    data = pd.DataFrame({"subject": np.repeat(np.arange(subjects), visits), "time": time.ravel(), "value": value.ravel()})
+    return data[rng.uniform(size=len(data)) >= missing].reset_index(drop=True) if missing else data
+
+
+def fit(data, **options):
+    return fdastats.FPCA.from_formula(FORMULA, data).fit(**options).scores
+
+
+def measure(data):
+    one_pass = seconds(lambda: data.groupby("subject")["value"].transform("mean"))
+    whole, model = seconds(partial(fit, data)), fdastats.FPCA.from_formula(FORMULA, data)
+    speed_up = seconds(partial(model.fit, n_jobs=1), 2) / seconds(partial(model.fit, n_jobs=2), 2)
+    del model
+    tracemalloc.start()
+    fit(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    ratios = {"fit / groupby": whole / one_pass, "extra memory / table": peak / data.memory_usage(deep=True).sum()}
+    return {"fit (s)": whole, "groupby (s)": one_pass} | ratios | {"2 threads / 1": speed_up}
+
+
+def registry():
+    sparse = table(1_000_000, 8)
+    rows = {"1,000,000 x 8": measure(sparse), "the same, shuffled": measure(sparse.sample(frac=1, random_state=0))}
+    rows["the same, string ids"] = measure(sparse.assign(subject="P" + sparse["subject"].astype(str)))
+    del sparse
+    rows["10,000 x 1,440"] = measure(table(10_000, 1440, common=True))
+    rows["the same, 20% missing"] = measure(table(10_000, 1440, common=True, missing=0.2))
+    show("The default fit, from the formula to the scores", pd.DataFrame(rows).T)
+
+
+def tenfold(shapes, repeats, **options):
+    times = pd.Series({f"{n:,} x {m:,}": seconds(partial(fit, table(n, m), **options), repeats) for n, m in shapes})
+    return pd.DataFrame({"fit (s)": times, "over the row above": times / times.shift()})
+
+
+def growth():
+    show("More subjects", tenfold([(10**k, 8) for k in range(3, 7)], 3))
+    show("More visits", tenfold([(1000, 10**k) for k in range(1, 5)], 3))
+
+
+def likelihood():
+    show("The likelihood method", tenfold([(10**k, 8) for k in range(2, 6)], 1, method="likelihood"))
+
+
+if __name__ == "__main__":
+    for part in (registry, growth, likelihood):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()

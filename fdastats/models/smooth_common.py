@@ -1,0 +1,133 @@
+"""What the results of penalised and of local smoothing share."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import LikelihoodModelResults, Results
+
+from fdastats._runtime import threads
+from fdastats._types import Floats, Ints
+from fdastats.data.columns import positions_of
+from fdastats.models.base import CurveModel
+from fdastats.report import canvas, plots
+from fdastats.report.fpca_summary import Design
+from fdastats.report.summary import Section, Summary
+
+
+class SmoothedCurves(Results):
+    """Curves smoothed one by one. Subclasses give `df`, `sse` and `_pointwise`."""
+
+    model: CurveModel
+    df: pd.Series
+    sse: pd.Series
+
+    save = LikelihoodModelResults.save
+    load = LikelihoodModelResults.load
+
+    def __init__(self, model: CurveModel, params: Any, labels: pd.Index, n_jobs: int | None) -> None:
+        super().__init__(model._for_results([]), params)
+        self._reader, self._axis, self._labels, self._n_jobs = model._reader, model._reader.axis, labels, n_jobs
+
+    def _pointwise(self, positions: Ints, unit: Floats, derivative: int = 0) -> Floats:
+        """The curve at each of `positions`, at that row's time on the unit interval."""
+        raise NotImplementedError
+
+    @property
+    def nobs(self) -> int:
+        """The number of visits used."""
+        return self._design.n_rows
+
+    @property
+    def n_subjects(self) -> int:
+        """The number of curves."""
+        return len(self._labels)
+
+    @property
+    def domain(self) -> tuple[Any, Any]:
+        """The range of time on which the curves are defined."""
+        return self._axis.domain
+
+    @cached_property
+    def fittedvalues(self) -> pd.Series | None:
+        """Each curve at its visits, on the index of the rows used. None after `remove_data`."""
+        return self.model._study.series(self._fitted) if self.model._study else None
+
+    @cached_property
+    def resid(self) -> pd.Series | None:
+        """The values less `fittedvalues`. None after `remove_data`."""
+        study = self.model._study
+        return study.series(study.sample.value - self._fitted) if study else None
+
+    def predict(self, exog: Any = None, derivative: int = 0) -> pd.Series:
+        """The curves, or a derivative, at each row of `exog`; by default at the rows of the fit.
+
+        `exog` has the time and subject columns. Incomplete rows give NaN, and so, with a warning,
+        do rows outside the domain.
+        """
+        rows = self.model._data("predict() without exog").rows() if exog is None else self._reader.rows(exog)
+        with threads(self._n_jobs):
+            values = self._pointwise(positions_of(self._labels, rows.labels)[rows.codes], rows.time, derivative)
+        return pd.Series(rows.spread(values), rows.index)
+
+    def plot_curves(self, ax: Any = None, subjects: Any = None, derivative: int = 0) -> Any:
+        """Subjects' curves over their visits, or a derivative. By default four subjects are drawn."""
+        ax, study, times = canvas.axes(ax), self.model._study, self._axis.even_times(401)
+        size = study.sample.per_subject(study.sample.value) / study.sample.visits if study else self.sse.to_numpy()
+        limits = {}
+        for k, position in enumerate(canvas.chosen_subjects(self._labels, subjects, size)):
+            limits[self._labels[position]] = self._drawn(position, times, derivative)
+            if study and not derivative:
+                own = study.sample.take(np.array([position]))
+                plots.points(ax, self._axis.unit_times(own.time), own.value, canvas.colour(k), own.n_rows > 100)
+        plots.bands(ax, limits, labelled=self._reader.formula.subject is not None)
+        title = f"Derivative {derivative}" if derivative else "Curves"
+        per = f" per {self._axis.name if self._axis.origin is None else 'day'}" + (f"^{derivative}" if derivative > 1 else "")
+        return plots.titles(ax, title, self._reader.value_name + (per if derivative else ""), times)
+
+    def plot_residuals(self, ax: Any = None) -> Any:
+        """The residuals against time."""
+        sample = self.model._data("plot_residuals()").sample
+        times = self._axis.unit_times(sample.time)
+        return plots.residuals(canvas.axes(ax), times, sample.value - self._fitted, self._reader.value_name)
+
+    def plot(self, ax: Any = None) -> Any:
+        """A one-page overview. `ax` may be three Axes, or one whose place the three panels take."""
+        if self.model._study is None:
+            return self.plot_curves(ax)
+        panels = canvas.panels(ax, 1, 3)
+        self.plot_curves(panels[0])
+        self.plot_residuals(panels[1])
+        return self.plot_criterion(panels[2])
+
+    def plot_criterion(self, ax: Any = None) -> Any:
+        """The criterion that chose the amount of smoothing, with the choice marked."""
+        raise NotImplementedError
+
+    def _drawn(self, position: int, times: pd.Index, derivative: int) -> pd.DataFrame:
+        """One curve for a plot; its limits are the curve itself unless a subclass knows better."""
+        values = self._pointwise(np.full(len(times), position), np.linspace(0, 1, len(times)), derivative)
+        return pd.DataFrame(dict.fromkeys(("estimate", "lower", "upper"), values), times)
+
+    @cached_property
+    def _fitted(self) -> Floats:
+        sample = self.model._data("Residuals").sample
+        with threads(self._n_jobs):
+            return self._pointwise(sample.per_row(np.arange(sample.n_subjects)), sample.time)
+
+    @cached_property
+    def _design(self) -> Design:
+        return Design.of(self.model._data("summary()"), self._axis)
+
+    def _by_subject(self, values: Floats, name: str) -> pd.Series:
+        return pd.Series(values, self._labels, name=name, copy=True)
+
+    def _summary(self, title: str, facts: dict[str, Any], by_curve: list[pd.Series], notes: list[str]) -> Summary:
+        table = pd.concat(by_curve, axis=1)
+        if len(table) == 1:
+            section = Section("Fit", table.set_axis(["curve"]))
+        else:
+            spread = table.quantile([0, 0.25, 0.5, 0.75, 1]).T.set_axis(["min", "25%", "median", "75%", "max"], axis=1)
+            section = Section("Fit by curve", spread)
+        return Summary(title, [Section.facts("Design", self._design.facts(self._reader) | facts), section], notes)

@@ -1,0 +1,224 @@
+"""The results of penalised smoothing."""
+
+import copyreg
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fdastats import basis as bases
+from fdastats._options import MAX_CORRELATED, count, table_fits
+from fdastats._runtime import threads
+from fdastats._types import Floats, Ints
+from fdastats.basis.base import Basis, Derivative
+from fdastats.basis.curves import Curves, CurvesPCA
+from fdastats.basis.least_squares import Choice
+from fdastats.basis.series import Series
+from fdastats.data.columns import positions_of
+from fdastats.data.study import Reader, Study
+from fdastats.models import saving
+from fdastats.models.base import CurveModel
+from fdastats.models.smooth_common import SmoothedCurves
+from fdastats.models.smooth_setup import ErrorCovariance, Setup, Solution, Tuning, solve
+from fdastats.report import canvas, plots
+from fdastats.report.fpca_summary import Design
+from fdastats.report.limits import symmetric_limits
+from fdastats.report.summary import Summary
+
+_RULES = {"none": "no penalty", "given": "given", "df": "target df", "gcv": "GCV", "cv": "leave-one-out CV"}
+
+
+class SmoothResults(SmoothedCurves):
+    """Curves smoothed on a basis; see `Smooth.fit`.
+
+    Attributes
+    ----------
+    curves : Curves
+        The fitted curves. `params` holds their coefficients.
+    lam : float or Series
+        Lambda in the units of the values and of time; by subject if each curve has its own.
+    df, sse, gcv : Series
+        By subject: the trace of the smoother matrix, the weighted sum of squared residuals, and
+        n SSE / (n - df)^2, which is NaN for a curve that is interpolated.
+    sigma2 : Series
+        Each curve's error variance, SSE / (n - df).
+    """
+
+    def __init__(
+        self, model: CurveModel, setup: Setup, tuning: Tuning, solution: Solution, labels: pd.Index, n_jobs: int | None = None
+    ) -> None:
+        params = pd.DataFrame(solution.coefficients, labels)
+        super().__init__(model, params, labels, n_jobs)
+        self._setup, self._tuning, self._solution = setup, tuning, solution
+        self.curves = Curves(setup.basis, params, self._axis)
+        self.lam = self._by_subject(solution.lams, "lam") if tuning.per_curve else float(solution.lams[0])
+        self.df, self.sse = self._by_subject(solution.df, "df"), self._by_subject(solution.sse, "sse")
+        self.gcv = self._by_subject(solution.gcv, "gcv")
+        self.sigma2 = (self.gcv * (1 - self.df / solution.counts)).rename("sigma2")
+
+    @property
+    def basis(self) -> Basis:
+        """The basis, with its defaults filled in. For dates, its time is in days from the first."""
+        return self._setup.basis
+
+    @cached_property
+    def path(self) -> pd.DataFrame | None:
+        """The average df and criterion at each lambda of the search; None if lambda was not searched for."""
+        choice = self._solution.choice
+        if choice is None:
+            return None
+        return pd.DataFrame({"df": choice.df, self._tuning.rule: choice.criterion}, pd.Index(choice.candidates, name="lam"))
+
+    def standard_errors(self, times: Any = None, derivative: int = 0) -> pd.DataFrame:
+        """Subjects by times: the pointwise standard errors of the curves, or of a derivative.
+
+        They use each curve's own `sigma2`, and leave out smoothing bias and the choice of lambda.
+        """
+        return self._standard_errors(np.arange(self.n_subjects), times, derivative)
+
+    def bands(self, subject: Any = None, times: Any = None, derivative: int = 0, alpha: float = 0.05) -> pd.DataFrame:
+        """One curve, or a derivative, with pointwise limits: the columns estimate, lower and upper."""
+        position = self._position(subject)
+        estimate = self.curves[self._labels[[position]]](times, derivative).iloc[0]
+        se = self._standard_errors(np.array([position]), estimate.dropna().index.unique(), derivative).iloc[0]
+        dof = max(self._solution.counts[position] - self._solution.df[position], 1)
+        return symmetric_limits(estimate, se.reindex(estimate.index).to_numpy(), dof, alpha)
+
+    def smoother_matrix(self, subject: Any = None) -> pd.DataFrame:
+        """The matrix that turns one subject's values, in order of time, into its fitted values."""
+        position = self._position(subject)
+        series = self._series("smoother_matrix()", np.array([position]))
+        m = count("The number of visits", series.sample.n_rows, 1, MAX_CORRELATED)
+        copies = series.take(np.zeros(m, np.intp))
+        impulses = replace(copies, sample=copies.sample.with_values(np.eye(m).ravel()))
+        with threads(self._n_jobs):
+            responses = self._setup.problem(impulses, pd.RangeIndex(m)).coefficients(self._lams(np.array([position])))
+        times = self._axis.to_times(series.sample.time)
+        return pd.DataFrame(self.basis.design(series.sample.time) @ responses.T, times, times)
+
+    def transform(self, data: Any) -> Curves:
+        """Smooth other subjects' visits, with equal weights, on this basis and with this lambda.
+
+        If each curve chose its own lambda, the new ones do so by the same rule.
+        """
+        sample, labels = self._reader.visits(data)
+        if not len(labels):
+            raise ValueError("The table has no complete row inside the domain.")
+        if self._setup.weights is not None:
+            raise ValueError("This fit has weights, which new visits lack. Fit them with Smooth, fit.basis and fit.lam.")
+        tuning = self._tuning
+        if not tuning.per_curve or tuning.rule == "given":
+            known = positions_of(self._labels, labels) if tuning.per_curve else np.arange(1)
+            tuning = Tuning("given", self._lams(known), tuning.per_curve)
+        with threads(self._n_jobs):
+            coefficients = solve(self._setup, tuning, self._axis, sample, labels).coefficients
+        return Curves(self.basis, pd.DataFrame(coefficients, labels), self._axis)
+
+    def summary(self) -> Summary:
+        """The report of the fit. Print it, or use its ``as_html()``, ``as_latex()``, ``as_csv()`` or ``frames``."""
+        setup, tuning, solution = self._setup, self._tuning, self._solution
+        errors = [name for name, given in (("weighted", setup.weights), ("correlated", setup.error_cov)) if given is not None]
+        facts = {
+            "Basis": type(self.basis).__name__ + (f", order {self.basis.order}" if isinstance(self.basis, bases.BSpline) else ""),
+            "Basis size": len(self.basis),
+            "Penalty": _describe(setup.operator),
+            "Lambda": "per curve" if tuning.per_curve else self.lam,
+            "Chosen by": _RULES[tuning.rule],
+            "Errors": ", ".join(errors) or "independent",
+        }
+        notes = []
+        if solution.choice and solution.choice.at_edge:
+            which = f"For {solution.choice.at_edge:,} curve(s), lambda" if tuning.per_curve else "Lambda"
+            notes.append(f"{which} is at the edge of the search: the fit is as smooth, or as rough, as it can be.")
+        if solution.n_short:
+            notes.append(f"{solution.n_short:,} curve(s) have too few times to smooth, and are interpolated.")
+        if self._design.visits[1] < 6:
+            notes.append("With so few visits per subject, FPCA gives better curves: it borrows across subjects.")
+        by_curve = [self.df, self.sse, self.gcv, self.sigma2, *([self.lam] if tuning.per_curve else [])]
+        return self._summary("Basis Smoothing", facts, by_curve, notes)
+
+    def plot_criterion(self, ax: Any = None) -> Any:
+        """The criterion against lambda, with the choice marked."""
+        ax, rule = canvas.axes(ax), self._tuning.rule
+        if self.path is None:
+            plots.nothing_to_show(ax, "Lambda was not searched for")
+        else:
+            plots.criterion(ax, {rule: self.path[rule]}, {} if self._tuning.per_curve else {rule: self.lam})
+            if self.path[rule].min() > 0:
+                ax.set_yscale("log")
+        return plots.titles(ax, "Choice of lambda", f"average {rule.upper()}" if self.path is not None else "", "lambda")
+
+    def remove_data(self) -> None:
+        """Drop the visits. The curves, `predict` and `summary` still work; standard errors do not."""
+        _ = self._design
+        for name in ("fittedvalues", "resid", "_fitted"):
+            vars(self).pop(name, None)
+        self.model = self.model._around(self._reader, None)
+        if self._setup.weights is not None:
+            self._setup = replace(self._setup, weights=np.empty(0))
+
+    def _pointwise(self, positions: Ints, unit: Floats, derivative: int = 0) -> Floats:
+        return self.curves._pointwise(positions, self._axis.from_unit(unit), derivative)
+
+    def _drawn(self, position: int, times: pd.Index, derivative: int) -> pd.DataFrame:
+        if self.model._study is None:
+            return super()._drawn(position, times, derivative)
+        return self.bands(self._labels[[position]], times, derivative)
+
+    def _position(self, subject: Any) -> int:
+        if subject is None and self.n_subjects > 1:
+            raise ValueError(f"Name a subject, such as {self._labels[:1].tolist()[0]!r}.")
+        return 0 if subject is None else int(positions_of(self._labels, subject)[0])
+
+    def _lams(self, positions: Ints) -> Floats:
+        return self._solution.lams[positions] if self._tuning.per_curve else self._solution.lams
+
+    def _series(self, purpose: str, positions: Ints) -> Series:
+        series = Series(self.model._data(purpose).sample, self._setup.weights).take(positions)
+        return replace(self._setup, weights=series.weights).series(series.sample, self._axis)
+
+    def _standard_errors(self, positions: Ints, times: Any, derivative: int) -> pd.DataFrame:
+        index, numbers = self._axis.requested(times, 201)
+        table_fits("The standard errors", max(len(positions), len(self.basis)), len(numbers))
+        known, variances = ~np.isnan(numbers), np.full((len(positions), len(numbers)), np.nan)
+        with threads(self._n_jobs):
+            problem = self._setup.problem(self._series("Standard errors", positions), self._labels[positions])
+            variances[:, known] = problem.variances(self._lams(positions), self.basis.design(numbers[known], derivative))
+        return pd.DataFrame(np.sqrt(variances * self.sigma2.to_numpy()[positions, None]), self._labels[positions], index)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = {name: getattr(self, f"_{name}") for name in ("setup", "tuning", "solution", "labels", "design", "reader")}
+        return saving.reduce("smooth", parts | {"study": self.model._study})
+
+    @classmethod
+    def _restored(cls, reader: Reader, study: Study | None, design: Design, **parts: Any) -> Self:
+        model = CurveModel._of_term("curve")._around(reader, study)
+        model._setup = parts["setup"]
+        results = cls(model, **parts)
+        vars(results)["_design"] = design
+        return results
+
+
+def _describe(operator: tuple[float, ...] | None) -> str:
+    if operator is None:
+        return "none"
+    terms = [("" if c == 1 else f"{c:.4g} ") + f"D^{k}" for k, c in enumerate(operator) if c]
+    return " + ".join(terms[::-1])
+
+
+saving.register(
+    smooth=SmoothResults,
+    curves=Curves,
+    curves_pca=CurvesPCA,
+    choice=Choice,
+    error_covariance=ErrorCovariance,
+    setup=Setup,
+    solution=Solution,
+    tuning=Tuning,
+    derivative_basis=Derivative,
+    **{f"{name.lower()}_basis": getattr(bases, name) for name in bases.__all__ if name != "Basis"},
+)
+copyreg.pickle(Curves, lambda c: saving.reduce("curves", {"basis": c.basis, "coefficients": c.coefficients, "axis": c._axis}))
+copyreg.pickle(CurvesPCA, lambda pca: saving.reduce("curves_pca", dict(vars(pca))))

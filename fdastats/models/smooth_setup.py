@@ -1,0 +1,108 @@
+"""The records of a penalised fit (what was asked, what was found) and the step from one to the other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from fdastats._options import is_number
+from fdastats._types import Floats
+from fdastats.basis.base import Basis
+from fdastats.basis.least_squares import Choice, Problem, by_criterion, by_df
+from fdastats.basis.series import Series, Singular
+from fdastats.data.columns import TimeAxis
+from fdastats.data.sample import Sample
+
+
+def ar1(rho: float) -> Callable[[Floats], Floats]:
+    """The `error_cov` of AR(1) errors: visits that are k apart in a curve have correlation rho^k."""
+    if not (is_number(rho) and -1 < rho < 1):
+        raise ValueError(f"rho must lie strictly between -1 and 1, not {rho!r}.")
+    return ErrorCovariance(rho=float(rho))
+
+
+@dataclass(frozen=True)
+class ErrorCovariance:
+    """A function from a curve's times to its errors' covariance, in a form that can be saved."""
+
+    rho: float | None = None
+    matrix: Floats | None = None
+    pickled: bytes = b""
+
+    @classmethod
+    def of(cls, given: Any) -> "ErrorCovariance | None":
+        if given is None or isinstance(given, cls):
+            return given
+        return cls(pickled=cloudpickle.dumps(given)) if callable(given) else cls(matrix=np.array(given, dtype=float))
+
+    def __call__(self, times: Floats) -> Floats:
+        if self.rho is not None:
+            steps = np.arange(len(times))
+            return (self.rho**steps)[np.abs(steps[:, None] - steps)]
+        return cloudpickle.loads(self.pickled)(times) if self.matrix is None else self.matrix
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The basis, the penalty's operator (None for none), and the errors' weights and covariance."""
+
+    basis: Basis
+    basis_given: bool
+    operator: tuple[float, ...] | None
+    weights: Floats | None
+    error_cov: ErrorCovariance | None
+
+    def series(self, sample: Sample, axis: TimeAxis) -> Series:
+        return Series(replace(sample, time=axis.from_unit(sample.time)), self.weights, self.error_cov)
+
+    def problem(self, series: Series, labels: pd.Index) -> Problem:
+        try:
+            return Problem(series, self.basis, self.operator)
+        except Singular as singular:
+            (position,) = singular.args
+            cure = "add a penalty and lam > 0" if self.operator is None else "penalise a lower derivative"
+            raise ValueError(
+                f"Subject {labels[[position]].tolist()[0]!r} has {series.distinct[position]} distinct time(s), "
+                f"too few or too bunched to determine the {len(self.basis)} functions of the "
+                f"{type(self.basis).__name__} basis. Use a smaller basis, or {cure}."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How lambda is set: `rule` is 'none', 'given', 'df', 'gcv' or 'cv', and `values` are lambdas or the df."""
+
+    rule: str
+    values: Floats
+    per_curve: bool
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A fit: the lambdas (one, or one per curve), and the rest by curve."""
+
+    lams: Floats
+    coefficients: Floats
+    df: Floats
+    sse: Floats
+    gcv: Floats
+    counts: np.ndarray
+    n_short: int
+    choice: Choice | None
+
+
+def solve(setup: Setup, tuning: Tuning, axis: TimeAxis, sample: Sample, labels: pd.Index) -> Solution:
+    """Set lambda as `tuning` says, and fit every curve."""
+    problem = setup.problem(setup.series(sample, axis), labels)
+    choice, lams = None, tuning.values
+    if tuning.rule == "df":
+        lams = by_df(problem, float(tuning.values[0]), tuning.per_curve)
+    elif tuning.rule in ("gcv", "cv"):
+        choice = by_criterion(problem, tuning.rule, tuning.per_curve) if problem.penalised else None
+        lams = choice.lams if choice else np.zeros(len(labels) if tuning.per_curve else 1)
+    path, n_short = problem.path(lams[None]), int(problem.short.sum())
+    counts = problem.series.counts
+    return Solution(lams, problem.coefficients(lams), path.df[0], path.sse[0], path.gcv[0], counts, n_short, choice)
