@@ -1,5 +1,6 @@
 """The sample: plain arrays sorted by subject and then by time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -75,16 +76,21 @@ class Sample:
         """The same visits with other values."""
         return replace(self, value=np.ascontiguousarray(value))
 
+    def mapped(self, function: Callable[[Floats, Floats], Floats]) -> "Sample":
+        """The same visits with the values ``function(time, value)``, worked out a piece at a time."""
+        value = np.empty_like(self.value)
+
+        def fill(subjects: slice) -> None:
+            rows = self.rows(subjects)
+            value[rows] = function(self.time[rows], self.value[rows])
+
+        list(each(fill, self.pieces(2 * PIECE_ROWS)))
+        return self.with_values(value)
+
     def less(self, grid: Floats, curve: Floats) -> "Sample":
         """The same visits, with a curve that is linear between its grid points taken from the values."""
-        value, table = np.empty_like(self.value), np.ascontiguousarray(curve)[:, None]
-
-        def subtract(subjects: slice) -> None:
-            rows = self.rows(subjects)
-            np.subtract(self.value[rows], _kernels.interpolate(self.time[rows], grid, table)[:, 0], out=value[rows])
-
-        list(each(subtract, self.pieces(5 * PIECE_ROWS)))
-        return self.with_values(value)
+        table = np.ascontiguousarray(curve)[:, None]
+        return self.mapped(lambda time, value: value - _kernels.interpolate(time, grid, table)[:, 0])
 
     def rows(self, subjects: slice) -> slice:
         """The rows of a run of subjects."""
@@ -105,12 +111,14 @@ class Sample:
 
     def pieces(self, rows: int = PIECE_ROWS, subjects: int | None = None) -> list[slice]:
         """Runs of subjects of about equal size: at most `subjects` each, and about `rows` rows."""
+        if self.n_rows <= rows and self.n_subjects <= (subjects or self.n_subjects):
+            return [slice(0, self.n_subjects)]
         count = -(-self.n_rows // rows)
         cuts = np.searchsorted(self.starts, np.linspace(0, self.n_rows, count + 1)[1:-1]).tolist()
         if subjects is not None:
             cuts += range(subjects, self.n_subjects, subjects)
         edges = sorted({0, *cuts, self.n_subjects})
-        return [slice(*ends) for ends in zip(edges, edges[1:])] or [slice(0, 0)]
+        return [slice(*ends) for ends in zip(edges, edges[1:])]
 
 
 def in_table_order(by_row: Floats, order: Ints | None) -> Floats:

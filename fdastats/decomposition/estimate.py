@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fdastats._runtime import added, each
 from fdastats._types import Floats
-from fdastats.data.sample import Sample
+from fdastats.data.sample import PIECE_ROWS, Sample
 from fdastats.decomposition.components import Components, Grid
 from fdastats.local.kernels import KERNELS, Kernel
 from fdastats.local.weights import Weighting
@@ -106,9 +107,14 @@ class Uncertainty:
 
 def moments(sample: Sample) -> tuple[float, float]:
     """The mean and the standard deviation of all the values."""
-    centre = float(sample.value.mean())
-    squares = sum(float((d := sample.value[sample.rows(run)] - centre) @ d) for run in sample.pieces())
-    return centre, float(np.sqrt(squares / sample.n_rows))
+    first = sample.value[0]  # any value is near enough to the mean to keep the digits
+
+    def sums(run: slice) -> Floats:
+        shifted = sample.value[sample.rows(run)] - first
+        return np.array([shifted.sum(), shifted @ shifted])
+
+    shift, square = added(each(sums, sample.pieces(5 * PIECE_ROWS))) / sample.n_rows
+    return float(first + shift), float(np.sqrt(max(square - shift**2, 0)))
 
 
 def noise_estimates(excess: Floats, grid: Grid, likelihood: float) -> dict[str, float]:

@@ -64,9 +64,9 @@ def _fit(sample: Sample, options: Options) -> tuple[Estimate, Components]:
         omega = options.weighting.omega(sample.visits, h1)
         effects = estimate_effects(sample, omega, h1, options.kernel).values
         adjusted = without_effects(sample, effects)
-        values = adjusted.with_values(adjusted.value - tuner.centre)  # a large offset would cost digits
+        values = tuner.centred(adjusted) if len(effects) else tuner.values
         smoothed = smooth_curve(values, omega, grid.points, h1, options.kernel)
-        mean = smoothed.values + tuner.centre
+        mean = smoothed.values + tuner.offset
         if not options.center:
             factors = adjusted
         elif grid is fine:
@@ -105,7 +105,7 @@ def _fit(sample: Sample, options: Options) -> tuple[Estimate, Components]:
 
 def smooth_squares(tuner: Tuner, sample: Sample, omega: Floats, grid: Grid) -> tuple[Bandwidth, Floats]:
     """The paper's V, with its bandwidth: the local-linear fit to the squared values."""
-    squares = sample.with_values(sample.value**2)
+    squares = sample.mapped(lambda _, value: value * value)
     bandwidth = tuner.variance(squares)
     return bandwidth, smooth_curve(squares, omega, grid.points, bandwidth.value, tuner.kernel).values
 

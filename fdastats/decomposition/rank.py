@@ -23,7 +23,7 @@ def best_rank(
     Returns the rank, its sigma2 and its log-likelihood less the price. Ranks are tried upward from
     `first`, until two in a row fail.
     """
-    sigma2 = start or sum(part.squares.sum() for part in sums) / sum(part.n_rows for part in sums)
+    sigma2 = start or sum(part.total_squares for part in sums) / sum(part.n_rows for part in sums)
     best = (first, sigma2, -np.inf)
     for rank in range(first, most + 1):
         sigma2, value = best_sigma2(sums, rank, sigma2, floor, tolerance=0.1)

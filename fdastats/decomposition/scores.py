@@ -4,7 +4,9 @@ With the eigenfunctions scaled by the roots of their eigenvalues as F, a subject
 scores solve (F'F + sigma2 I) z = F'r. Nothing larger than K by K is ever formed.
 """
 
+import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +22,7 @@ _CELLS = 2_000_000  # numbers held for one piece of subjects
 
 def pieces_for(sample: Sample, rank: int) -> list[slice]:
     """Runs of subjects whose working arrays stay small at this rank."""
-    return sample.pieces(min(PIECE_ROWS, _CELLS // (rank + 1)), _CELLS // (rank + 1) ** 2)
+    return sample.pieces(min(2 * PIECE_ROWS, _CELLS // (rank + 1)), _CELLS // (rank + 1) ** 2)
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class SubjectSums:
     gram: Floats
     cross: Floats
     squares: Floats
+    total_squares: float
     visits: Ints
     n_rows: int
 
@@ -41,7 +44,8 @@ class SubjectSums:
 
     @classmethod
     def from_rows(cls, part: Sample, scaled: Floats, residuals: Floats) -> "SubjectSums":
-        return cls(*_subjects.score_sums(scaled, residuals, part.starts), part.visits, part.n_rows)
+        gram, cross, squares = _subjects.score_sums(scaled, residuals, part.starts)
+        return cls(gram, cross, squares, float(squares.sum()), part.visits, part.n_rows)
 
     def conditional(self, model: Components, with_covariance: bool = False) -> tuple[Floats, Floats]:
         """The mean, and on request the covariance, of each subject's scores given its visits."""
@@ -52,9 +56,9 @@ class SubjectSums:
     def likelihood(self, rank: int, sigma2: float) -> Floats:
         """The log-likelihood at this rank, and its first two derivatives in log(sigma2)."""
         totals = _subjects.solve_scores(self.gram, self.cross, rank, sigma2, False)[2]
-        log_det, explained, norm, weighted, trace, squares = totals
-        unexplained = max(self.squares.sum() - explained, 0) / sigma2
-        value = self.n_rows * np.log(2 * np.pi * sigma2) + log_det + unexplained
+        log_det, explained, norm, weighted, trace, squares = totals.tolist()
+        unexplained = max(self.total_squares - explained, 0) / sigma2
+        value = self.n_rows * math.log(2 * math.pi * sigma2) + log_det + unexplained
         slope = self.n_rows - rank * len(self.squares) + sigma2 * trace - unexplained + norm
         curvature = sigma2 * trace - sigma2**2 * squares + unexplained - norm - 2 * sigma2 * weighted
         return -0.5 * np.array([value, slope, curvature])
@@ -116,17 +120,16 @@ def best_sigma2(
     sums: list[SubjectSums], rank: int, start: float, floor: float, tolerance: float = 1e-3
 ) -> tuple[float, float]:
     """The sigma2 of greatest likelihood at this rank, by Newton's method, and that log-likelihood."""
-    low, high = np.log(floor), np.inf  # the maximum stays between these
-    x = np.log(max(start, floor))
+    least = low = math.log(floor)  # the maximum stays between low and high
+    x, high = math.log(max(start, floor)), math.inf
     for _ in range(100):
-        value, slope, curvature = added(each(lambda part: part.likelihood(rank, np.exp(x)), sums))  # noqa: B023
+        sigma2 = math.exp(x)
+        value, slope, curvature = added(each(partial(SubjectSums.likelihood, rank=rank, sigma2=sigma2), sums)).tolist()
         low, high = (x, high) if slope > 0 else (low, x)
-        step = float(np.clip(-slope / curvature if curvature < 0 else np.copysign(2, slope), -2, 2))
+        step = min(max(-slope / curvature if curvature < 0 else math.copysign(2, slope), -2), 2)
         if abs(step) < tolerance:  # Newton's next error is the square of this
-            return max(float(np.exp(x + step)), floor), float(value + slope * step / 2)
+            return max(math.exp(x + step), floor), value + slope * step / 2
         if high - low < 1e-6:
             break
-        if x + step >= high or x + step <= low:
-            step = (low if low == np.log(floor) else (low + high) / 2) - x
-        x += step
-    return float(np.exp(x)), float(value)
+        x = x + step if low < x + step < high else least if low == least else (low + high) / 2
+    return sigma2, value

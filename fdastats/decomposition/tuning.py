@@ -42,24 +42,34 @@ class Tuner:
         self.omega = options.weighting.omega(sample.visits, PILOT)
         self.effects = estimate_effects(sample, self.omega, 0.1, self.kernel).values
         self.adjusted = without_effects(sample, self.effects)
-        self.centre, scale = moments(self.adjusted)
+        centre, scale = moments(self.adjusted)
         self.floor = NOISE_FLOOR * (scale if self.adjusted is sample else moments(sample)[1]) ** 2
-        self.deck = Deck.of(self.adjusted, self.centre, max(scale, np.sqrt(self.floor)))
+        self.deck = Deck.of(self.adjusted, centre, max(scale, np.sqrt(self.floor)))
+        self.offset = centre if abs(centre) > 10 * scale else 0.0  # a large one would cost the smoothers digits
+        self.values = self.centred(self.adjusted)
         folds = 10 if sample.n_rows <= LIKELIHOOD_ROWS else 5
         self.fold = self.deck.folds(folds) if options.rule == "cv" else None
         self.narrowest = narrowest_useful(sample)
 
-    def search(self, sample: Sample, surface: bool = False) -> Search:
+    def centred(self, sample: Sample) -> Sample:
+        """The sample less the `offset`."""
+        return sample.mapped(lambda _, value: value - self.offset) if self.offset else sample
+
+    def search(self, sample: Sample, surface: bool = False, at_least_to: float = 1.0) -> Search:
         weight = self.options.weighting.nu(sample.visits, PILOT) if surface else self.omega
-        return Search(sample, weight, self.fold, self.kernel, self.narrowest, surface)
+        return Search(sample, weight, self.fold, self.kernel, self.narrowest, surface, at_least_to)
+
+    def search_mean(self, values: Sample) -> Search:
+        """Wide windows cannot see a fast cycle, so this search always goes on to narrow ones."""
+        return self.search(values, at_least_to=max(30 / values.n_rows, 1 / 700))
 
     def mean_and_covariance(self) -> tuple[Bandwidth, Bandwidth]:
         """The first two bandwidths: those that were given, and a choice for the others."""
         given_mean, given_covariance, _ = self.options.half_widths
         if given_mean and given_covariance:
             return Bandwidth(given_mean), Bandwidth(given_covariance)
-        values = self.adjusted.with_values(self.adjusted.value - self.centre)
-        for_mean = None if given_mean else self.search(values)
+        values = self.values
+        for_mean = None if given_mean else self.search_mean(values)
         mean = for_mean.by_squared_error() if for_mean else Bandwidth(given_mean or 0)
         centred = self.options.center
         products = self.residuals(values, mean.value) if centred else self.adjusted
@@ -132,8 +142,8 @@ class _SurfaceDeviance(_ByFold):
 
     def __call__(self, surfaces: Floats) -> float:
         root = np.sqrt(Grid.even(surfaces.shape[1]).weights)
-        values, vectors = np.linalg.eigh(root[:, None] * surfaces * root)
-        most = min(max(_HELD_OUT_RANK, self.rank + 3), 20)
+        most, weighted = min(max(_HELD_OUT_RANK, self.rank + 3), 20), root[:, None] * surfaces * root
+        values, vectors = np.linalg.eigh(weighted)
         leading = slice(None, -most - 1, -1)
         scaled = vectors[:, :, leading] * np.sqrt(values[:, None, leading].clip(0)) / root[:, None]
         sums = SubjectSums.from_rows(self.sample, self.at_visits(scaled), self.sample.value)

@@ -19,7 +19,7 @@ from fdastats.local.windows import WIDER, LocalFit, Smoother, window_for
 
 NODES_PER_HALF_WIDTH = 2.8
 _MOST_NODES = {False: 4097, True: 513}  # for curves, and for surfaces
-_BATCH_CELLS = 40_000  # held-out groups times nodes that are scored at once
+_BATCH_CELLS = 45_000  # held-out groups times nodes that are scored at once
 _NEGLIGIBLE = 2e-5  # a gain this small, relative to the surface's mean square, ends its search
 
 
@@ -70,9 +70,13 @@ def narrowest_useful(sample: Sample, least_visits: int = 15) -> float:
     """A half-width below which windows would mostly hold a single time, or hardly any visits."""
     steps = _MOST_NODES[False] - 1
     seen = np.zeros(steps + 1, dtype=bool)
-    for run in sample.pieces():
+
+    def cells(run: slice) -> Ints:
         # The odd offset keeps times on a regular schedule away from the edges of the cells.
-        seen[(sample.time[sample.rows(run)] * steps + 0.500123).astype(np.intp)] = True
+        return np.flatnonzero(np.bincount((sample.time[sample.rows(run)] * steps + 0.500123).astype(np.intp)))
+
+    for occupied in each(cells, sample.pieces(2 * PIECE_ROWS)):
+        seen[occupied] = True
         if seen.all():
             break
     gaps = np.sort(np.diff(np.flatnonzero(seen))) / steps
@@ -86,10 +90,20 @@ class Search:
     ----------
     fold : array or None
         Each subject's fold. None leaves out one subject at a time.
+    narrowest, at_least_to : float
+        The search goes down to the half-width `at_least_to`, and from there towards `narrowest`
+        for as long as the error falls.
     """
 
     def __init__(
-        self, sample: Sample, weight: Floats, fold: Ints | None, kernel: Kernel, narrowest: float, surface: bool
+        self,
+        sample: Sample,
+        weight: Floats,
+        fold: Ints | None,
+        kernel: Kernel,
+        narrowest: float,
+        surface: bool,
+        at_least_to: float = 1.0,
     ) -> None:
         self.sample, self.weight, self.fold, self.kernel, self.surface = sample, weight, fold, kernel, surface
         narrowest = max(narrowest, NODES_PER_HALF_WIDTH / (_MOST_NODES[surface] - 1))
@@ -99,10 +113,13 @@ class Search:
         self.errors: list[float] = []
         self.estimates: list[Floats] = []  # for each candidate scored, the fit without each fold
         # Binning is the only pass over the rows, so large samples are binned finely and then coarsened.
-        first = min(self.sizes[-1], 129 if sample.n_rows > PIECE_ROWS else least) if surface else self.sizes[-1]
-        self._finest = self._bin(sample, weight, first, fold)
+        reach = max(at_least_to, narrowest) if sample.n_rows <= PIECE_ROWS else narrowest
+        first = nodes_for(reach, NODES_PER_HALF_WIDTH, least, 129 if surface else self.sizes[-1])
+        self._finest = self._bin(sample, weight, min(first, self.sizes[-1]), fold)
         while self._score_next_nodes():
-            if surface and min(self.errors[:-1]) - self.errors[-1] <= _NEGLIGIBLE * abs(self.errors[-1]):
+            gain = min(self.errors[:-1]) - self.errors[-1]
+            negligible = _NEGLIGIBLE * abs(self.errors[-1]) * surface
+            if gain <= negligible and self.candidates[len(self.errors) - 1] < WIDER * at_least_to:
                 break
 
     def by_squared_error(self) -> Bandwidth:
@@ -158,7 +175,7 @@ class Search:
             runs = self.sample.pieces(subjects=per_batch)
             errors = added(progress("Leaving out each subject", each(without_subjects, runs), len(runs)))
         else:
-            parts, fits = zip(*each(without_folds, range(0, sums.shape[1], per_batch)))
+            parts, fits = zip(*each(without_folds, range(0, sums.shape[1], per_batch), parallel=size > 65))
             errors = added(parts)
             self.estimates += [np.concatenate(batches) for batches in zip(*fits)][bool(done) :]
         self.errors += list(errors[1:] - errors[0] + self.errors[-1] if done else errors)
@@ -167,7 +184,7 @@ class Search:
     def _held_out(self, tried: Floats, total: Floats, held: Floats) -> tuple[Floats, list[Floats]]:
         """Fit without each held-out group; return the squared errors, up to a constant, and the fits."""
         rest = total - held
-        fits = [Smoother(rest, None, tried[0], self.kernel)(rest[2])]
+        fits = [Smoother(rest, None, tried[0], self.kernel, self.surface or held[0] > 0)(rest[2])]
         for h in tried[1:]:  # the previous fit is the wider one that thin windows lean on
             window = window_for(self.kernel, rest.shape[-1], None, h)
             local = LocalFit.solve(window, rest)

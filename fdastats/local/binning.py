@@ -5,6 +5,7 @@ for pairs. Along the first axis are the count, the weight and the weighted total
 products. They add over subjects, so leaving a group out is a subtraction.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,7 +18,7 @@ from fdastats.data.sample import PIECE_ROWS, Sample
 
 def nodes_for(h: float, per_half_width: float, least: int, most: int) -> int:
     """The number of nodes, one more than a power of two, that puts `per_half_width` of them within h."""
-    return int(np.clip(2 ** np.ceil(np.log2(per_half_width / h) - 1e-9) + 1, least, most))
+    return min(max(int(2 ** math.ceil(math.log2(per_half_width / h) - 1e-9)) + 1, least), most)
 
 
 def bin_points(sample: Sample, weight: Floats, size: int, group: Ints | None = None) -> Floats:
@@ -41,7 +42,7 @@ def bin_pairs(sample: Sample, weight: Floats, size: int, members: Sequence[Ints]
         subjects = subjects[weight[subjects] > 0]
         visits = sample.visits[subjects]
         cost = visits.sum() + np.count_nonzero(visits >= many) * size
-        pieces = 1 + int(cost // (2 * PIECE_ROWS + size**2))
+        pieces = 1 + int(cost // (3 * PIECE_ROWS + 2 * size**2))
         tasks += [(group, piece) for piece in (np.array_split(subjects, pieces) if pieces > 1 else [subjects])]
 
     def binned(task: tuple[int, Ints]) -> Floats:

@@ -26,34 +26,47 @@ _PAIR_RAMPS = np.array([5, 20, 0.001, 0.004, 60, 20])
 
 
 class Window:
-    """Kernel sums from even nodes to an increasing grid, for one half-width h."""
+    """Kernel sums from even nodes to an increasing grid (None: to the nodes), for one half-width h.
 
-    def __init__(self, kernel: Kernel, n_nodes: int, grid: Floats, h: float) -> None:
-        nodes = np.arange(n_nodes) / (n_nodes - 1)
-        self.size = len(grid)
+    The kernel matrix is banded, so it is held as blocks of grid points by the nodes near them.
+    """
+
+    def __init__(self, kernel: Kernel, n_nodes: int, grid: Floats | None, h: float) -> None:
+        self.size, spacing = n_nodes if grid is None else len(grid), 1 / (n_nodes - 1)
         # Variances are judged against the half-width or, if that is wider, against the domain.
         self.ramp_units = np.ones(6)
         self.ramp_units[2:4] = (kernel.half_width / max(h, 1)) ** 2
-        counted = h + 1.001 * nodes[1]  # every node that a visit in the window is binned to
-        margin = max(kernel.extent(h), counted)
+        counted = h + 1.001 * spacing  # every node that a visit in the window is binned to
+        margin = min(max(kernel.extent(h), counted), 1.3)
+        step = self.size if self.size <= 2 * _BLOCK else _BLOCK
+
+        def block(nodes: Floats, points: Floats) -> Floats:
+            return np.concatenate([kernel.terms(nodes, points, h), [np.abs(nodes - points[:, None]) < counted]])
+
         self.blocks = []
-        for first in range(0, len(grid), _BLOCK):
-            points = grid[first : first + _BLOCK]
-            near = slice(*nodes.searchsorted((points[0] - margin, points[-1] + margin)))
-            box = np.abs(nodes[near] - points[:, None]) < counted
-            terms = np.concatenate([kernel.terms(nodes[near], points, h), box[None]])
-            self.blocks.append((slice(first, first + _BLOCK), near, terms))
+        if grid is None:  # all blocks are cut from the same one
+            reach = min(int(margin / spacing), n_nodes - 1)
+            shared = block(np.arange(-reach, step + reach) * spacing, np.arange(step) * spacing)
+            for first in range(0, n_nodes, step):
+                low, high = max(first - reach, 0), min(first + step + reach, n_nodes)
+                columns = slice(low - first + reach, high - first + reach)
+                self.blocks.append((slice(low, high), shared[:, : n_nodes - first, columns]))
+        else:
+            nodes = np.arange(n_nodes) * spacing
+            for points in (grid[first : first + step] for first in range(0, self.size, step)):
+                near = slice(*nodes.searchsorted((points[0] - margin, points[-1] + margin)))
+                self.blocks.append((near, block(nodes[near], points)))
 
     def across(self, sums: Floats, terms: slice) -> Floats:
         """Sum over the last axis with K(u) u^p for the powers in `terms`; term 3 counts."""
         flat = sums.reshape(-1, sums.shape[-1])
-        parts = [flat[:, near] @ block[terms].swapaxes(1, 2) for _, near, block in self.blocks]
+        parts = [flat[:, near] @ block[terms].swapaxes(1, 2) for near, block in self.blocks]
         joined = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
         return joined.reshape(-1, *sums.shape[:-1], self.size)
 
     def down(self, sums: Floats, terms: slice) -> Floats:
         """The same over the rows of a stack of matrices."""
-        parts = [block[terms, None] @ sums[:, near] for _, near, block in self.blocks]
+        parts = [block[terms, None] @ sums[:, near] for near, block in self.blocks]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-2)
 
     def count(self, counts: Floats) -> Floats:
@@ -76,15 +89,13 @@ class Window:
 
 
 def window_for(kernel: Kernel, n_nodes: int, grid: Floats | None, h: float) -> Window:
-    """The window to `grid`, or to the nodes themselves if that is None."""
-    if grid is not None:
-        return Window(kernel, n_nodes, grid, h)
-    return (_on_nodes if n_nodes <= 257 else _on_nodes.__wrapped__)(kernel, n_nodes, round(h, 14))
+    """A `Window`. Every search tries the same few on small sets of nodes, so those are kept."""
+    if grid is None and n_nodes <= 129:
+        return _kept_window(kernel, n_nodes, None, round(float(h), 14))
+    return Window(kernel, n_nodes, grid, h)
 
 
-@lru_cache(maxsize=64)  # every search tries the same few half-widths on the same few sets of nodes
-def _on_nodes(kernel: Kernel, n_nodes: int, h: float) -> Window:
-    return Window(kernel, n_nodes, np.arange(n_nodes) / (n_nodes - 1), h)
+_kept_window = lru_cache(maxsize=64)(Window)
 
 
 @dataclass(frozen=True)

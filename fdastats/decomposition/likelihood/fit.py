@@ -135,19 +135,20 @@ def _start(tuner: Tuner, grid: Grid | None) -> tuple[Scaling, Splines, Parameter
     Their widened windows give a start even where subjects are too brief for a local-linear fit proper.
     """
     sample = tuner.sample
-    values = tuner.adjusted.with_values(tuner.adjusted.value - tuner.centre)
-    h = tuner.search(values).by_squared_error().value
+    values = tuner.values
+    h = tuner.search_mean(values).by_squared_error().value
     nodes, mean = tuner.rough_mean(values, h)
     residuals = values.less(nodes.points, mean)
     rough = tuner.rough_model(residuals, 0.15).leading(min(MOST_RANK // 2, sample.n_subjects - 1))
     scale = max(float(residuals.value.std()), 1e3 * np.sqrt(tuner.floor))
-    scaling = Scaling(tuner.centre, scale, sample.covariates.mean(axis=0), sample.covariates.std(axis=0))
+    level = float(values.value.mean())
+    scaling = Scaling(tuner.offset + level, scale, sample.covariates.mean(axis=0), sample.covariates.std(axis=0))
 
     ends = (0, 1) if grid is None else (min(0, grid.points[0]), max(1, grid.points[-1]))
     splines = Splines.for_sample(sample, _INTERVALS, *ends)
     sites = splines.sites.clip(0, 1)
     effects = tuner.effects * scaling.covariate_scales
-    fixed = np.r_[splines.from_sites @ nodes.at(sites, mean), effects] / scale
+    fixed = np.r_[splines.from_sites @ nodes.at(sites, mean - level), effects] / scale
     # Values at the sites, taken as coefficients, are a slightly smoothed copy of a function.
     loadings = rough.grid.at(sites, rough.eigenfunctions * np.sqrt(rough.eigenvalues)).T / scale
     sigma2 = max(rough.sigma2 / scale**2, 100 * LEAST_SIGMA2)
