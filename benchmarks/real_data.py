@@ -42,7 +42,7 @@ STUDIES = [
     ("datasets", "Indometh", "log(conc)", "time", "Subject"),
     ("datasets", "Loblolly", "height", "age", "Seed"),
     ("datasets", "Orange", "circumference", "age", "Tree"),
-    ("datasets", "CO2", "uptake", "conc", "Plant"),
+    ("gapminder", "gapminder", "lifeExp", "year", "country"),
     ("MASS", "Sitka", "size", "Time", "tree"),
     ("MASS", "epil", "log1p(y)", "period", "subject"),
     ("geepack", "dietox", "Weight", "Time", "Pig"),

@@ -151,7 +151,7 @@ def _start(tuner: Tuner, grid: Grid | None) -> tuple[Scaling, Splines, Parameter
     fixed = np.r_[splines.from_sites @ nodes.at(sites, mean - level), effects] / scale
     # Values at the sites, taken as coefficients, are a slightly smoothed copy of a function.
     loadings = rough.grid.at(sites, rough.eigenfunctions * np.sqrt(rough.eigenvalues)).T / scale
-    sigma2 = max(rough.sigma2 / scale**2, 100 * LEAST_SIGMA2)
+    sigma2 = max(rough.sigma2 / scale**2, 10 * LEAST_SIGMA2)
     return scaling, splines, Parameters(fixed, loadings[: splines.size - 1], np.zeros(3), sigma2)
 
 

@@ -90,7 +90,7 @@ class Priors:
     def __init__(self, splines: Splines) -> None:
         self.splines = splines
         octaves = np.log2(1 / np.diff(splines.breaks).min()) + 0.01
-        fine, coarse = 2 ** -np.arange(-1.5, max(octaves, 2), 0.5), 2 ** -np.arange(-1, max(octaves - 1, 2))
+        fine, coarse = 2.0 ** -np.arange(-1.5, max(octaves, 2), 0.5), 2.0 ** -np.arange(-1, max(octaves - 1, 2))
         self.shapes = np.concatenate(
             [
                 _covariances(splines, _squared_exponential, fine),

@@ -10,8 +10,8 @@ from fdastats._types import Floats
 from fdastats.decomposition.likelihood.gaussian import Derivatives, Likelihood, Parameters
 from fdastats.decomposition.likelihood.priors import Prior
 
-LEAST_SIGMA2 = 1e-7  # of the residuals' variance; below it the subjects' matrices lose their digits
-MOST_STEPS = 60
+LEAST_SIGMA2 = 1e-5  # of the residuals' variance; below it the likelihood is too steep to climb
+MOST_STEPS = 100
 _COMPONENT_PRICE = 3.0  # in log evidence, for the choice of a component's prior
 _SERIAL_PRICE = 4.0  # the same for each serial term's variance
 
@@ -178,21 +178,35 @@ class Point:
         return fixed_step, step, float(gain)
 
     def climbed(self, tolerance: float, most_steps: int = MOST_STEPS) -> "Point":
-        """Take scoring steps, halved until they gain, until one promises less than `tolerance`."""
+        """Take scoring steps until one promises less than `tolerance`."""
         point = self
         for _ in range(most_steps):
             fixed_step, step, gain = point.step()
             if abs(gain) < tolerance:
                 return replace(point, converged=True)
-            for length in 0.4 ** np.arange(8):
-                old = point.parameters
-                trial = point.moved(old.with_vectors(old.fixed + length * fixed_step, old.random + length * step))
-                if trial.objective > point.objective:
-                    break
-            else:  # no step gains: at the top to within rounding, unless much was promised
+            better = point._along(fixed_step, step, gain)
+            if better is None:  # at the top to within rounding, unless much was promised
                 return replace(point, converged=abs(gain) < 1)
-            point = trial
-        return point
+            point = better
+        return replace(point, converged=abs(gain) < 10 * tolerance)
+
+    def _along(self, fixed_step: Floats, step: Floats, promised: float) -> "Point | None":
+        """A better point along a step: nearer if the step overshoots, further if it falls well short."""
+        old = self.parameters
+
+        def at(length: float) -> Point:
+            random = old.random + length * step
+            random[old.loadings.size :] = (old.random + min(length, 1) * step)[old.loadings.size :]
+            return self.moved(old.with_vectors(old.fixed + min(length, 1) * fixed_step, random))
+
+        for length in 0.4 ** np.arange(8):
+            trial = at(length)
+            if trial.objective > self.objective:
+                # The slope and the gain fix a parabola, whose top is at this multiple of the step.
+                top = 1 / max(2 - (trial.objective - self.objective) / max(promised, 1e-300), 0.125)
+                further = at(top) if length == 1 and not 0.6 < top < 2 else trial
+                return max(trial, further, key=lambda point: point.objective)
+        return None
 
     def relaxed(self) -> "Point":
         """Re-estimate the covariance within the loadings' span without the priors, which shrink it."""

@@ -49,7 +49,7 @@ def _more_knots(point: Point) -> Point | None:
     """Halve the intervals in which the residuals still have structure."""
     likelihood, old, size = point.likelihood, point.parameters, point.size
     room = most_splines(likelihood.sample.n_subjects) - size
-    if room <= 0 or old.sigma2 < 10 * LEAST_SIGMA2:
+    if room <= 0 or old.sigma2 < 2 * LEAST_SIGMA2:
         return None
     intervals = likelihood.splines.too_coarse(likelihood.misfit(old), room)
     if not len(intervals):
@@ -139,9 +139,10 @@ def _grown(point: Point, space: Floats, least_gain: float) -> Point | None:
     seen = at.precision + np.linalg.inv(smooth) * np.vdot(at.precision, smooth) / (10 * n)
     direction = space @ linalg.eigh(space.T @ at.pull @ space, space.T @ seen @ space)[1][:, -1]
     rise, weight = direction @ at.pull @ direction, direction @ at.precision @ direction
-    if not rise > 0 or n * (rise / weight) ** 2 < least_gain:  # this bounds the gain in log-likelihood
+    if not min(rise, weight) > 0 or n * (rise / weight) ** 2 < least_gain:  # this bounds the gain in log-likelihood
         return None
-    loadings = np.vstack([old.loadings, direction * np.sqrt(2 * n * rise) / weight])
+    largest = 1 / np.sqrt(direction @ point.likelihood.splines.gram @ direction)  # the values' own variance
+    loadings = np.vstack([old.loadings, direction * min(np.sqrt(2 * n * rise) / weight, largest)])
     grown = point.moved(replace(old, loadings=loadings))
     gradient, information = grown.at.gradient[block := grown.blocks[-1]], grown.at.information[block, block]
     return replace(grown, priors=[*point.priors, point.likelihood.priors.for_loading(old.rank, loadings, gradient, information)])
