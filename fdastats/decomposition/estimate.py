@@ -25,6 +25,8 @@ class Options:
         For the mean, the covariance and V; None where one is to be selected by `rule`.
     grid : Grid or None
         None asks for an automatic one.
+    may_refine : bool
+        Whether a local-linear covariance may be refined; see `refinement`.
     """
 
     method: str = "local-linear"
@@ -36,6 +38,7 @@ class Options:
     center: bool = True
     grid: Grid | None = None
     score_method: str = "conditional"
+    may_refine: bool = False
 
 
 @dataclass(frozen=True)

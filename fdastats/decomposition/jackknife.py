@@ -44,9 +44,10 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
     residuals = adjusted.less(model.grid.points, model.mean)
     sums = bin_pairs(residuals, options.weighting.nu(sample.visits, h2), len(nodes.points), members(group))
     correction, surface_errors = _twiced(sums, h2, options)
+    plain = not estimate.details.refined  # a refined covariance has shed its smoothing bias already
     # Quadrature on the nodes gives each change of the surface applied to each eigenfunction.
     weighted = nodes.weights[:, None] * model.grid.at(nodes.points, model.eigenfunctions)
-    applied = np.concatenate([correction, inflation * surface_errors]) @ weighted
+    applied = np.concatenate([plain * correction, inflation * surface_errors]) @ weighted
     flat = nodes.at(model.grid.points.clip(0, 1), applied.transpose(1, 0, 2).reshape(len(nodes.points), -1))
     applied = flat.reshape(len(flat), len(applied), model.rank).transpose(1, 0, 2)
     value_changes, function_changes = eigenpair_changes(model.eigenvalues, model.eigenfunctions, model.duals, applied)
@@ -63,7 +64,7 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
     of_mean, of_functions = model.outside_span(inflation * mean_errors, function_changes[1:])
     density = bin_points(sample, np.ones(n), len(nodes.points))[0, 0] / sample.n_rows
     leak = density @ model.grid.at(nodes.points, of_mean + of_functions @ eigenvalues)
-    leak = np.clip(leak - 2 * sigma2 * estimate.df[model.rank] / sample.n_rows, 0, sigma2 / 2)
+    leak = plain * np.clip(leak - 2 * sigma2 * estimate.df[model.rank] / sample.n_rows, 0, sigma2 / 2)
     sigma2, sigma2_variance = sigma2 - leak, sigma2_variance + (leak / 4) ** 2
     value_errors = value_changes[1:, : estimate.retained]
     return Uncertainty(

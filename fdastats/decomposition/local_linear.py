@@ -13,8 +13,9 @@ from fdastats.decomposition.effects import estimate_effects, without_effects
 from fdastats.decomposition.estimate import Estimate, Options, noise_estimates
 from fdastats.decomposition.rank import parameter_counts, retained_count
 from fdastats.decomposition.rates import Rates, rates_for
+from fdastats.decomposition.refinement import refined
 from fdastats.decomposition.scores import all_sums, best_sigma2
-from fdastats.decomposition.tuning import Tuner, smoother_df
+from fdastats.decomposition.tuning import LIKELIHOOD_ROWS, Tuner, smoother_df
 from fdastats.local.bandwidth import Bandwidth
 from fdastats.local.smoothers import Smoothed, smooth_curve, smooth_surface
 
@@ -31,11 +32,14 @@ class LocalDetails:
         Of the mean, the covariance and V.
     widened : list of float
         The share of the mean's and of the covariance's grid whose windows were widened.
+    refined : bool
+        Whether the covariance was refined by likelihood.
     """
 
     bandwidths: list[Bandwidth]
     widened: list[float]
     rates: Rates
+    refined: bool
 
 
 def fit(sample: Sample, options: Options) -> Estimate:
@@ -49,6 +53,7 @@ def refit(sample: Sample, subjects: Ints, estimate: Estimate, options: Options) 
     half_widths = tuple(bandwidth.value for bandwidth in estimate.details.bandwidths)
     weighting = options.weighting.take(subjects)
     fixed = replace(options, half_widths=half_widths, weighting=weighting, n_components=None)
+    fixed = replace(fixed, may_refine=estimate.details.refined)
     return _fit(sample.take(subjects), fixed)[1]
 
 
@@ -83,11 +88,14 @@ def _fit(sample: Sample, options: Options) -> tuple[Estimate, Components]:
         del factors
         bar.update()
 
-        spectrum, functions = eigenpairs(covariance, grid, tuner.floor)
-        means = sample.covariates.mean(axis=0)
-        full = Components(grid, mean, effects, means, spectrum[: functions.shape[1]], functions, 1.0)
-        df = parameter_counts(smoother_df(h1), np.full(full.rank, smoother_df(h2)), len(means))
-        automatic = tuner.supported(sample, full, h2)
+        unfitted = Components(grid, mean, effects, sample.covariates.mean(axis=0), np.empty(0), np.empty(0), 1.0)
+        spectrum, full, automatic = _decomposed(tuner, unfitted, covariance, h2)
+        may_refine = options.may_refine and sample.n_rows <= LIKELIHOOD_ROWS
+        better = refined(sample, automatic, covariance, tuner.floor) if may_refine else None
+        if better is not None:
+            covariance = better
+            spectrum, full, automatic = _decomposed(tuner, unfitted, covariance, h2)
+        df = parameter_counts(smoother_df(h1), np.full(full.rank, smoother_df(h2)), len(effects))
         sigma2, _ = best_sigma2(all_sums(sample, automatic), automatic.rank, automatic.sigma2, tuner.floor)
         # As REML does, give back the noise that the fitted curves absorbed outside the components' span.
         within_span = automatic.rank * (automatic.rank + 3) / 2
@@ -98,7 +106,7 @@ def _fit(sample: Sample, options: Options) -> tuple[Estimate, Components]:
     noise = noise_estimates(variance - np.diag(surface.values), grid, sigma2)
     widened = [float(np.mean(smoothed.widened > 0)), float(np.mean(surface.widened > 0))]
     rates = rates_for(sample.visits, options.weighting, h1, h2, for_variance.value)
-    details = LocalDetails([for_mean, for_covariance, for_variance], widened, rates)
+    details = LocalDetails([for_mean, for_covariance, for_variance], widened, rates, better is not None)
     model = full.leading(max(retained, automatic.rank))
     return Estimate(model, retained, spectrum, covariance, variance, noise, df, details), full
 
@@ -108,6 +116,13 @@ def smooth_squares(tuner: Tuner, sample: Sample, omega: Floats, grid: Grid) -> t
     squares = sample.mapped(lambda _, value: value * value)
     bandwidth = tuner.variance(squares)
     return bandwidth, smooth_curve(squares, omega, grid.points, bandwidth.value, tuner.kernel).values
+
+
+def _decomposed(tuner: Tuner, unfitted: Components, covariance: Floats, h: float) -> tuple[Floats, Components, Components]:
+    """The spectrum, the model with every component, and the model with those that the data support."""
+    spectrum, functions = eigenpairs(covariance, unfitted.grid, tuner.floor)
+    full = replace(unfitted, eigenvalues=spectrum[: functions.shape[1]], eigenfunctions=functions)
+    return spectrum, full, tuner.supported(tuner.sample, full, h)
 
 
 def _automatic_grid(h: float) -> Grid:

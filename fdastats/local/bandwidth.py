@@ -13,7 +13,7 @@ from fdastats._runtime import added, each, progress
 from fdastats._types import Floats, Ints
 from fdastats.data.sample import PIECE_ROWS, Sample
 from fdastats.local import dealing
-from fdastats.local.binning import bin_pairs, bin_points, coarsened, nodes_for
+from fdastats.local.binning import bin_pairs, bin_points, coarsened, nodes_for, on_finer_nodes
 from fdastats.local.kernels import Kernel
 from fdastats.local.windows import WIDER, LocalFit, Smoother, window_for
 
@@ -66,7 +66,7 @@ def vertex(candidates: Floats, excess: Floats) -> float:
     return float(candidates[best] * WIDER ** (0.5 * (narrower - wider) / (narrower + wider)))
 
 
-def narrowest_useful(sample: Sample, least_visits: int = 15) -> float:
+def narrowest_useful(sample: Sample, least_visits: int = 4) -> float:
     """A half-width below which windows would mostly hold a single time, or hardly any visits."""
     steps = _MOST_NODES[False] - 1
     seen = np.zeros(steps + 1, dtype=bool)
@@ -164,7 +164,9 @@ class Search:
         per_batch = max(1, _BATCH_CELLS // total[0].size)
 
         def without_folds(first: int) -> tuple[Floats, list[Floats]]:
-            return self._held_out(tried, total, sums[:, first : first + per_batch])
+            folds = slice(first, first + per_batch)
+            wider = on_finer_nodes(self.estimates[-1][folds], size) if done else None
+            return self._held_out(tried, total, sums[:, folds], wider)
 
         def without_subjects(run: slice) -> Floats:
             part = self.sample.part(run)
@@ -181,14 +183,20 @@ class Search:
         self.errors += list(errors[1:] - errors[0] + self.errors[-1] if done else errors)
         return True
 
-    def _held_out(self, tried: Floats, total: Floats, held: Floats) -> tuple[Floats, list[Floats]]:
-        """Fit without each held-out group; return the squared errors, up to a constant, and the fits."""
+    def _held_out(
+        self, tried: Floats, total: Floats, held: Floats, wider: Floats | None = None
+    ) -> tuple[Floats, list[Floats]]:
+        """Fit without each held-out group; return the squared errors, up to a constant, and the fits.
+
+        Thin windows lean on the fit before, which for the first is `wider` if that is known.
+        """
         rest = total - held
-        fits = [Smoother(rest, None, tried[0], self.kernel, self.surface or held[0] > 0)(rest[2])]
-        for h in tried[1:]:  # the previous fit is the wider one that thin windows lean on
+        fits = [Smoother(rest, None, tried[0], self.kernel)(rest[2]) if wider is None else wider]
+        for h in tried[wider is None :]:
             window = window_for(self.kernel, rest.shape[-1], None, h)
             local = LocalFit.solve(window, rest)
             fits.append(fits[-1] + local.trust * (local(window.value_sums(rest[2])) - fits[-1]))
+        fits = fits[-len(tried) :]
         return np.array([np.vdot(fit, held[1] * fit) - 2 * np.vdot(fit, held[2]) for fit in fits]), fits
 
     def _bin(self, sample: Sample, weight: Floats, size: int, group: Ints | None) -> Floats:

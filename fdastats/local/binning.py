@@ -73,3 +73,13 @@ def coarsened(sums: Floats, size: int) -> Floats:
             coarse[1:] += between
             sums = np.moveaxis(coarse, 0, axis)
     return np.ascontiguousarray(sums)
+
+
+def on_finer_nodes(values: Floats, size: int) -> Floats:
+    """Curves or surfaces, by group, interpolated linearly from their nodes to `size` of them."""
+    while values.shape[-1] < size:
+        for axis in range(1, values.ndim):
+            coarse = np.moveaxis(values, axis, 0)
+            fine = coarse.repeat(2, axis=0)
+            values = np.moveaxis((fine[:-1] + fine[1:]) / 2, 0, axis)
+    return np.ascontiguousarray(values)

@@ -160,16 +160,19 @@ class FPCA(CurveModel):
         chosen_kernel = Kernel.named(local["kernel"])
         half_widths, rule = fpca_options.read_bandwidth(local["bandwidth"], chosen_kernel, axis.length)
         unit_grid, times = fpca_options.read_grid(grid, axis)
+        weights = fpca_options.read_weighting(local["weighting"], study.labels, study.sample.visits)
         options = Options(
             method=method,
             n_components=fpca_options.read_n_components(n_components),
-            weighting=fpca_options.read_weighting(local["weighting"], study.labels, study.sample.visits),
+            weighting=weights,
             half_widths=half_widths,
             rule=rule,
             kernel=chosen_kernel,
             center=bool(local["center"]),
             grid=unit_grid,
             score_method=one_of("score_method", score_method, ["conditional", "integral"]),
+            # Anyone who sets the smoother's options is asking for the plain smoother.
+            may_refine=weights.name == "optimal" and rule == "cv" and not any(half_widths[:2]) and bool(local["center"]),
         )
         with threads(n_jobs):
             estimate = METHODS[method].fit(study.sample, options)

@@ -151,6 +151,11 @@ def _local_linear(
         for role, b in zip(roles, details.bandwidths)
         if b.edge
     ]
+    if details.refined:
+        notes.append(
+            "Subjects differ by far more than the noise, so the covariance within the leading components was "
+            "estimated again by likelihood. Give the bandwidths to get the plain smoother."
+        )
     if any(details.widened):
         notes.append("'widened' is the share of the grid where thin windows were widened.")
     notes.append("Rate bounds are orders of magnitude, not confidence limits.")

@@ -121,18 +121,20 @@ def precisions(const int[::1] first, const double[:, ::1] values, const double[:
     projected : (subjects, columns, basis) B' V^-1 columns
     spread : (rows of distinct designs, basis) V^-1 B
     inner : (distinct designs, basis, basis) B' V^-1 B
-    totals : the sums over subjects of log det V, trace V^-1 and trace V^-2
+    deviance : (subjects,) log det V, plus the quadratic form of the first column
+    traces : the sums over subjects of trace V^-1 and trace V^-2
     """
     cdef Py_ssize_t n = starts.shape[0] - 1, size = covariance.shape[0], width = columns.shape[1]
     visits = np.diff(starts)[np.asarray(differs).view(bool)]
     arrays = (np.zeros((columns.shape[0], width)), np.zeros((n, width, size)), np.empty((visits.sum(), size)),
-              np.zeros((len(visits), size, size)))
+              np.zeros((len(visits), size, size)), np.empty(n))
     cdef double[:, ::1] solved = arrays[0], spread = arrays[2]
     cdef double[:, :, ::1] projected = arrays[1], inner = arrays[3]
+    cdef double[::1] deviance = arrays[4]
     cdef double[:, ::1] v = np.empty((size, size)), work = np.empty((size, size))
     cdef Py_ssize_t i, a, b, c, k, m = 0, top, design = -1, used = 0
     cdef double x, b0, b1, b2, b3, log_det = 0, trace = 0, squares = 0
-    cdef double all_log_det = 0, all_trace = 0, all_squares = 0
+    cdef double all_trace = 0, all_squares = 0
     with nogil:
         for i in range(n):
             top = starts[i]
@@ -168,13 +170,14 @@ def precisions(const int[::1] first, const double[:, ::1] values, const double[:
                         x, b = values[top + a, k], first[top + a] + k
                         for c in range(size):
                             inner[design, b, c] += x * spread[used + a, c]
-            all_log_det, all_trace, all_squares = all_log_det + log_det, all_trace + trace, all_squares + squares
+            deviance[i], all_trace, all_squares = log_det, all_trace + trace, all_squares + squares
             for c in range(width):
                 for a in range(m):
                     x = 0
                     for b in range(m):
                         x += v[a, b] * columns[top + b, c]
                     solved[top + a, c] = x
+                    deviance[i] += x * columns[top + a, 0] if c == 0 else 0
                     for k in range(4):
                         projected[i, c, first[top + a] + k] += x * values[top + a, k]
-    return (*arrays, np.array([all_log_det, all_trace, all_squares]))
+    return (*arrays, np.array([all_trace, all_squares]))

@@ -68,7 +68,8 @@ def _with_weaker_mean_prior(point: Point) -> Point:
     They use a wider one, which also leaves the mean free along the components.
     """
     root = np.linalg.inv(point.mean_prior.whitener)
-    wider = 10 * root @ root.T + point.likelihood.covariance(point.parameters)
+    loadings, sampling = point.parameters.loadings, point.likelihood.covariance(point.parameters) / len(point.at.by_subject)
+    wider = 10 * root @ root.T + loadings.T @ loadings + sampling
     return replace(point, mean_prior=Prior.of(wider))
 
 
@@ -103,7 +104,7 @@ def _effect_inflation(sample: Sample, estimate: Estimate, point: Point, covarian
     spread, fitted = of_loadings.T @ of_loadings, point.likelihood.covariance(point.parameters)
     modelled = np.diag(covariance)[size:].copy()
     for piece in point.likelihood.pieces:
-        _, projected, _, inner, _ = piece.solve(point.parameters, fitted)[1]
+        _, projected, _, inner, _, _ = piece.solve(point.parameters, fitted)[1]
         loads = (inner @ covariance[:size, size:])[np.cumsum(piece.differs, dtype=np.intp) - 1]
         loads += projected[:, 1:].swapaxes(1, 2) @ covariance[size:, size:]
         modelled += 2 * np.einsum("ipq,ipq->q", loads, spread @ loads)

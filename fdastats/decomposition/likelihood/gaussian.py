@@ -5,6 +5,7 @@ covariance ``loadings loadings' + sum of serial[j] T[j]``. The T are fixed covar
 stationary processes: they stand for a long tail of components too small to estimate one by one.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -52,13 +53,15 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Derivatives:
-    """The log-likelihood at some parameters, with the gradient and information of each vector of them.
+    """The log-likelihood (up to a constant) at some parameters, with the gradient and information of each vector of them.
 
+    `by_subject` is each subject's part of the value, without its rows of pure noise.
     `pull` is the gradient with respect to the coefficients' covariance matrix, and `precision` the sum
     of B' V^-1 B over subjects.
     """
 
     value: float
+    by_subject: Floats
     fixed_gradient: Floats
     fixed_information: Floats
     gradient: Floats
@@ -122,9 +125,15 @@ class Likelihood:
         covariance, loadings, sigma2 = self.covariance(parameters), parameters.loadings, parameters.sigma2
         wanted = np.flatnonzero((parameters.serial > 0) | every_serial)
         serial = self.serial_covariances[wanted]
-        parts = each(lambda piece: _sums(piece, parameters, covariance, serial), self.pieces)
-        totals, crossed, noise, projected, outer, precision, squared, between, with_serial, among = added(parts)
-        log_det, trace, trace_squared = totals
+        deviances = []
+
+        def parts() -> Iterator[tuple[Floats, ...]]:
+            for deviance, *sums in each(lambda piece: _sums(piece, parameters, covariance, serial), self.pieces):
+                deviances.append(deviance)
+                yield tuple(sums)
+
+        traces, crossed, noise, projected, outer, precision, squared, between, with_serial, among = added(parts())
+        (trace, trace_squared), by_subject = traces, -np.concatenate(deviances) / 2
 
         # The rows that were rotated out are pure noise.
         size = self.splines.size
@@ -132,7 +141,7 @@ class Likelihood:
         to_residuals[0, 1:] = -parameters.fixed[size:]
         left = to_residuals @ self.left @ to_residuals.T
         crossed = crossed + left / sigma2
-        value = log_det + self.n_left * np.log(sigma2) + crossed[0, 0] + self.sample.n_rows * np.log(2 * np.pi)
+        value = by_subject.sum() - (self.n_left * np.log(sigma2) + left[0, 0] / sigma2) / 2
         noise_gradient = noise + left[0, 0] / sigma2**2 - trace - self.n_left / sigma2
 
         pull = (outer - precision) / 2
@@ -152,7 +161,7 @@ class Likelihood:
         fixed_information[:size, :size], fixed_information[size:, size:] = precision, crossed[1:, 1:]
         fixed_information[size:, :size], fixed_information[:size, size:] = projected[1:], projected[1:].T
         fixed_gradient = np.concatenate([projected[0], crossed[0, 1:]])
-        return Derivatives(-value / 2, fixed_gradient, fixed_information, gradient, information, pull, precision)
+        return Derivatives(value, by_subject, fixed_gradient, fixed_information, gradient, information, pull, precision)
 
     def misfit(self, parameters: Parameters) -> Floats:
         """`Splines.misfit` of the values less each subject's predicted curve."""
@@ -179,7 +188,7 @@ def _sums(piece: _Piece, parameters: Parameters, covariance: Floats, serial: Flo
 
     With M = B' V^-1 B, the information between changes D and E of the covariance is trace(M D M E) / 2.
     """
-    columns, (solved, projected, spread, inner, totals) = piece.solve(parameters, covariance)
+    columns, (solved, projected, spread, inner, deviance, traces) = piece.solve(parameters, covariance)
     rank, size = parameters.loadings.shape
     if piece.repeats is None:
         precision = inner.sum(axis=0)
@@ -202,4 +211,4 @@ def _sums(piece: _Piece, parameters: Parameters, covariance: Floats, serial: Flo
         among[j] = serial.reshape(len(serial), -1) @ sandwich.ravel()
     noise, own = solved[:, 0] @ solved[:, 0], projected[:, 0]
     squared = spread.T @ spread
-    return totals, columns.T @ solved, noise, projected.sum(axis=0), own.T @ own, precision, squared, between, with_serial, among
+    return deviance, traces, columns.T @ solved, noise, projected.sum(axis=0), own.T @ own, precision, squared, between, with_serial, among

@@ -80,6 +80,14 @@ class Point:
         price = _COMPONENT_PRICE * parameters.rank + _SERIAL_PRICE * np.count_nonzero(parameters.serial)
         return self.objective - volume / 2 - price
 
+    def lead_over(self, other: "Point") -> float:
+        """The difference in evidence. What a further component gains on one or two subjects alone is
+        not counted: it would describe those outliers, and mislead about everyone else."""
+        extra = np.sign(self.parameters.rank - other.parameters.rank)
+        gains = np.sort(extra * (self.at.by_subject - other.at.by_subject))
+        lone = gains[-2:].sum() - 2 * gains[-3] if len(gains) >= 10 else 0
+        return float(self.evidence - other.evidence - extra * lone)
+
     @cached_property
     def fixed_curvature(self) -> Floats:
         """The posterior precision of the mean's coefficients and the effects."""

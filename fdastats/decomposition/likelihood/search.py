@@ -32,7 +32,7 @@ def best_model(likelihood: Likelihood, start: Parameters) -> tuple[Point, int]:
             if trial is not None:
                 bases.add(trial.likelihood)
                 bar.update()
-            if trial is not None and trial.evidence > point.evidence + _ROUGH:
+            if trial is not None and trial.lead_over(point) > _ROUGH:
                 point, failures = trial, 0
             else:
                 failures += 1
@@ -76,7 +76,7 @@ def _with_serial(point: Point) -> Point | None:
     serial[np.flatnonzero(serial == 0)[best]] = at.gradient[~free][best] / np.diag(at.information)[~free][best]
     trial = _settled(point.moved(replace(old, serial=serial)))
     # A serial term earns its place mostly by making small components needless.
-    while (fewer := _fewer(trial)) is not None and fewer.evidence > trial.evidence:
+    while (fewer := _fewer(trial)) is not None and fewer.lead_over(trial) > 0:
         trial = fewer
     return trial
 
@@ -151,4 +151,4 @@ def _grown(point: Point, space: Floats, least_gain: float) -> Point | None:
 def _trial(current: Point, trial: Point) -> Point:
     """Climb, but give up early on a model that stays well behind."""
     trial = trial.climbed(1, 2)
-    return trial if trial.evidence + trial.step()[2] * 2 < current.evidence - 4 else _settled(trial)
+    return trial if trial.lead_over(current) + 2 * trial.step()[2] < -4 else _settled(trial)
