@@ -10,10 +10,10 @@ import sys
 
 import numpy as np
 import pandas as pd
+from designs import DESIGNS, draw
 from harness import FORMULA, METHODS, in_processes, show
 
 import fdastats
-from designs import DESIGNS, draw
 
 EFFECTS = {"fixed": 0.5, "changing": -0.3}
 
@@ -35,7 +35,9 @@ def one_draw(task):
         hits = inside(design.mean(grid), band["lower"], band["upper"])
         covered[label] = hits.all() if simultaneous else hits.mean()
     band, truth = res.bands("PC1"), design.eigenfunctions(grid)[:, 0]
-    covered["PC1, pointwise"] = inside(truth * np.sign(truth @ band["estimate"]), band["lower"], band["upper"]).mean()
+    covered["PC1, pointwise"] = inside(
+        truth * np.sign(truth @ band["estimate"]), band["lower"], band["upper"]
+    ).mean()
 
     new = pd.DataFrame({"subject": np.repeat(np.arange(design.subjects), 3)})
     new["time"] = time = rng.uniform(*res.domain, len(new))
@@ -49,14 +51,24 @@ def one_draw(task):
     data["fixed"] = (usual_time + rng.normal(0, 0.1, design.subjects)[data["subject"]] > 0.5).astype(float)
     data["changing"] = 2 * data["time"] + rng.standard_normal(len(data))
     data["value"] += data[list(EFFECTS)] @ pd.Series(EFFECTS)
-    limits = fdastats.FPCA.from_formula(f"{FORMULA} + fixed + changing", data).fit(method, n_jobs=1).conf_int()
+    limits = (
+        fdastats.FPCA.from_formula(f"{FORMULA} + fixed + changing", data).fit(method, n_jobs=1).conf_int()
+    )
     covered |= {f"{label} effect": inside(effect, *limits.loc[label]) for label, effect in EFFECTS.items()}
-    return {"method": method, "design": name} | {label: 100 * float(share) for label, share in covered.items()}
+    return {"method": method, "design": name} | {
+        label: 100 * float(share) for label, share in covered.items()
+    }
 
 
 if __name__ == "__main__":
     draws = int(sys.argv[1]) if len(sys.argv) > 1 else 500
     methods = sys.argv[2:] or METHODS
-    tasks = [(m, name, seed) for m in methods for name in ("paper", "sparse", "mixed") for seed in range(draws)]
+    tasks = [
+        (m, name, seed) for m in methods for name in ("paper", "sparse", "mixed") for seed in range(draws)
+    ]
     table = pd.DataFrame(in_processes(one_draw, tasks)).groupby(["method", "design"], sort=False).mean().T
-    show(f"Coverage (%) over {draws} draws", table.set_axis([", ".join(c) for c in table.columns], axis=1), ".1f")
+    show(
+        f"Coverage (%) over {draws} draws",
+        table.set_axis([", ".join(c) for c in table.columns], axis=1),
+        ".1f",
+    )

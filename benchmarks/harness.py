@@ -38,5 +38,7 @@ def show(title, table, spec=".3g"):
     """Print a table as Markdown."""
     table = pd.DataFrame(table).reset_index()
     rows = [[("" if name == "index" else name) for name in table.columns], ["---"] * table.shape[1]]
-    rows += [[format(x, spec) if isinstance(x, float) else x for x in row] for row in table.itertuples(index=False)]
+    rows += [
+        [format(x, spec) if isinstance(x, float) else x for x in row] for row in table.itertuples(index=False)
+    ]
     print(f"\n{title}\n", *("| " + " | ".join(map(str, row)) + " |" for row in rows), sep="\n", flush=True)

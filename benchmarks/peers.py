@@ -14,11 +14,11 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from designs import DESIGNS, draw
 from harness import FORMULA, geometric_mean, seconds, show
 from threadpoolctl import threadpool_limits
 
 import fdastats
-from designs import DESIGNS, draw
 
 
 def ours(data, method="local-linear"):
@@ -55,16 +55,26 @@ def fpca():
         data = draw(design, 100)[0]
         t, y = as_lists(data)
         pace = fdatools.PACE(n=min(6, len(design.eigenvalues)))
-        times[name] = {"ours (s)": seconds(partial(ours, data), 7), "fdatools": peer_seconds(partial(pace.fit, y, t=t))}
+        times[name] = {
+            "ours (s)": seconds(partial(ours, data), 7),
+            "fdatools": peer_seconds(partial(pace.fit, y, t=t)),
+        }
         if name != "dense":  # pflm does not finish it; on the others it needs a grid and two visits each
-            rounded = data.assign(time=(data["time"] * 50).round() / 50).groupby(["subject", "time"], as_index=False).mean()
+            rounded = (
+                data.assign(time=(data["time"] * 50).round() / 50)
+                .groupby(["subject", "time"], as_index=False)
+                .mean()
+            )
             t, y = as_lists(rounded[rounded.duplicated("subject", keep=False)])
             times[name]["pflm"] = peer_seconds(partial(FunctionalPCA().fit, t, y), 1)
     report("Local-linear FPCA", times)
 
     data = fdastats.simulate.paper_design(fdastats.simulate.uniform_visits(8, 8)).draw(20_000, rng=0).data
     t, y = as_lists(data)
-    row = {"ours (s)": seconds(partial(ours, data), 7), "fdatools": peer_seconds(partial(fdatools.PACE(n=2).fit, y, t=t), 1)}
+    row = {
+        "ours (s)": seconds(partial(ours, data), 7),
+        "fdatools": peer_seconds(partial(fdatools.PACE(n=2).fit, y, t=t), 1),
+    }
     show("20,000 subjects of 8 visits", [row | {"fdatools / ours": row["fdatools"] / row["ours (s)"]}])
 
 
@@ -76,13 +86,20 @@ def likelihood():
 
     def em(curves, count):
         converter = EMMixedEffectsConverter(BSplineBasis((0, 1), n_basis=8))
-        return FPCA(count).fit_transform(converter.fit(curves, convergence_criterion="loglikelihood").transform(curves))
+        return FPCA(count).fit_transform(
+            converter.fit(curves, convergence_criterion="loglikelihood").transform(curves)
+        )
 
     times = {}
     for name, design in DESIGNS.items():
         data = draw(design, 100)[0]
         scaled = ((data["value"] - data["value"].mean()) / data["value"].std()).to_numpy()
-        curves = FDataIrregular(np.flatnonzero(~data["subject"].duplicated()), data["time"].to_numpy(), scaled, domain_range=(0, 1))
+        curves = FDataIrregular(
+            np.flatnonzero(~data["subject"].duplicated()),
+            data["time"].to_numpy(),
+            scaled,
+            domain_range=(0, 1),
+        )
         theirs = peer_seconds(partial(em, curves, min(6, len(design.eigenvalues))), 1)
         times[name] = {"ours (s)": seconds(partial(ours, data, "likelihood"), 5), "scikit-fda": theirs}
     report("Likelihood FPCA", times)
@@ -92,7 +109,10 @@ def smooth():
     import fdatools
 
     rng, rows = np.random.default_rng(0), {}
-    for label, n, m, size in (("10,000 x 500 common, 50 splines", 10_000, 500, 50), ("500 x 40 irregular, 20 splines", 500, 40, 20)):
+    for label, n, m, size in (
+        ("10,000 x 500 common, 50 splines", 10_000, 500, 50),
+        ("500 x 40 irregular, 20 splines", 500, 40, 20),
+    ):
         common = "common" in label
         t = np.tile(np.linspace(0, 1, m), (n, 1)) if common else np.sort(rng.uniform(size=(n, m)))
         y = rng.normal(1, 0.3, (n, 1)) * np.sin(7 * t) + rng.normal(0, 0.2, (n, m))
@@ -105,10 +125,16 @@ def smooth():
         if common:
             models["wide"] = partial(fdastats.Smooth.from_wide, pd.DataFrame(y, columns=t[0]))
         inputs = (y.T, t[0]) if common else (list(y), list(t))
-        theirs = peer_seconds(partial(fdatools.smooth, *inputs, basis=fdatools.BSpline((0, 1), size), penalty=2, lam="gcv"))
+        theirs = peer_seconds(
+            partial(fdatools.smooth, *inputs, basis=fdatools.BSpline((0, 1), size), penalty=2, lam="gcv")
+        )
         for route, model in models.items():
             mine = seconds(lambda model=model, basis=basis: model(basis=basis).fit(lam="gcv").curves, 5)
-            rows[f"{label}, {route}"] = {"ours (s)": mine, "fdatools (s)": theirs, "fdatools / ours": theirs / mine}
+            rows[f"{label}, {route}"] = {
+                "ours (s)": mine,
+                "fdatools (s)": theirs,
+                "fdatools / ours": theirs / mine,
+            }
     show("Basis smoothing with GCV", pd.DataFrame(rows).T)
 
 

@@ -17,7 +17,10 @@ import fdastats
 def random_design(seed):
     """2 to 60 subjects with 1 to 30 visits, with ties, gaps, outliers and extreme scales."""
     rng = np.random.default_rng(seed)
-    n, most = int(np.exp(rng.uniform(np.log(2), np.log(61)))), int(np.exp(rng.uniform(np.log(1.5), np.log(31))))
+    n, most = (
+        int(np.exp(rng.uniform(np.log(2), np.log(61)))),
+        int(np.exp(rng.uniform(np.log(1.5), np.log(31)))),
+    )
     subject = np.repeat(np.arange(n), rng.integers(rng.integers(1, most + 1), most + 1, n))
     time = rng.uniform(size=len(subject)) ** rng.choice([1, 1, 3])
     if rng.uniform() < 0.4:
@@ -33,7 +36,9 @@ def random_design(seed):
     value = np.round(value) if rng.uniform() < 0.15 else value
     value = (value + rng.choice([0, 1e6])) * 10.0 ** rng.integers(-12, 13)
     time = (time + rng.choice([0, 2452450])) * 10.0 ** rng.integers(-9, 10)
-    return pd.DataFrame({"subject": subject, "time": time, "value": value, "x": rng.standard_normal(len(time))})
+    return pd.DataFrame(
+        {"subject": subject, "time": time, "value": value, "x": rng.standard_normal(len(time))}
+    )
 
 
 def outputs(method, data, seed):
@@ -41,7 +46,16 @@ def outputs(method, data, seed):
         res = fdastats.FPCA.from_formula(FORMULA + " + x" * (seed % 5 == 0), data).fit(method, n_jobs=1)
         res.summary().as_text()
         limits = res.get_prediction().summary_frame(), res.bands("mean", simultaneous=True), res.conf_int()
-        return res.mean, res.covariance, res.eigenfunctions, res.scores, res.sigma2_estimates, res.bse, res.llf, *limits
+        return (
+            res.mean,
+            res.covariance,
+            res.eigenfunctions,
+            res.scores,
+            res.sigma2_estimates,
+            res.bse,
+            res.llf,
+            *limits,
+        )
     model = fdastats.Smooth.from_formula("value ~ curve(time, subject)", data)
     fit = model.fit(n_jobs=1) if method == "Smooth" else model.fit_local(n_jobs=1)
     fit.summary().as_text()
@@ -53,15 +67,22 @@ def outcome(task):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            finite = all(np.isfinite(np.asarray(part, dtype=float)).all() for part in outputs(method, random_design(seed), seed))
+            finite = all(
+                np.isfinite(np.asarray(part, dtype=float)).all()
+                for part in outputs(method, random_design(seed), seed)
+            )
             result = "finite" if finite else "FAILED: not finite"
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            ours = type(error) is ValueError and "fdastats" in frame.filename and frame.line.startswith("raise")
+            ours = (
+                type(error) is ValueError and "fdastats" in frame.filename and frame.line.startswith("raise")
+            )
             result = "refused" if ours else f"FAILED: {type(error).__name__} in {frame.name}"
     if result == "finite" and caught:
         name = caught[0].category.__name__
-        result = "finite, with a ConvergenceWarning" if name == "ConvergenceWarning" else f"FAILED: {caught[0]}"
+        result = (
+            "finite, with a ConvergenceWarning" if name == "ConvergenceWarning" else f"FAILED: {caught[0]}"
+        )
     if "FAILED" in result:
         print(method, seed, result, file=sys.stderr)
     return {"method": method, "outcome": result}

@@ -1,6 +1,6 @@
 """Large samples: time beside one grouped pass over the table, memory, growth and threads.
 
-    python benchmarks/scale.py [registry] [growth] [likelihood]
+python benchmarks/scale.py [registry] [growth] [likelihood]
 """
 
 import sys
@@ -21,7 +21,9 @@ def table(subjects, visits, common=False, missing=0.0):
     value = np.exp(time) + np.sin(6 * time) + rng.normal(0, 0.5, shape)
     for k, variance in enumerate([1, 0.4, 0.15]):
         value += rng.normal(0, np.sqrt(variance), (subjects, 1)) * np.cos(np.pi * k * time)
-    data = pd.DataFrame({"subject": np.repeat(np.arange(subjects), visits), "time": time.ravel(), "value": value.ravel()})
+    data = pd.DataFrame(
+        {"subject": np.repeat(np.arange(subjects), visits), "time": time.ravel(), "value": value.ravel()}
+    )
     return data[rng.uniform(size=len(data)) >= missing].reset_index(drop=True) if missing else data
 
 
@@ -38,13 +40,19 @@ def measure(data):
     fit(data)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    ratios = {"fit / groupby": whole / one_pass, "extra memory / table": peak / data.memory_usage(deep=True).sum()}
+    ratios = {
+        "fit / groupby": whole / one_pass,
+        "extra memory / table": peak / data.memory_usage(deep=True).sum(),
+    }
     return {"fit (s)": whole, "groupby (s)": one_pass} | ratios | {"2 threads / 1": speed_up}
 
 
 def registry():
     sparse = table(1_000_000, 8)
-    rows = {"1,000,000 x 8": measure(sparse), "the same, shuffled": measure(sparse.sample(frac=1, random_state=0))}
+    rows = {
+        "1,000,000 x 8": measure(sparse),
+        "the same, shuffled": measure(sparse.sample(frac=1, random_state=0)),
+    }
     rows["the same, string ids"] = measure(sparse.assign(subject="P" + sparse["subject"].astype(str)))
     del sparse
     rows["10,000 x 1,440"] = measure(table(10_000, 1440, common=True))
@@ -53,7 +61,9 @@ def registry():
 
 
 def tenfold(shapes, repeats, **options):
-    times = pd.Series({f"{n:,} x {m:,}": seconds(partial(fit, table(n, m), **options), repeats) for n, m in shapes})
+    times = pd.Series(
+        {f"{n:,} x {m:,}": seconds(partial(fit, table(n, m), **options), repeats) for n, m in shapes}
+    )
     return pd.DataFrame({"fit (s)": times, "over the row above": times / times.shift()})
 
 

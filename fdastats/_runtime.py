@@ -18,6 +18,8 @@ from tqdm import tqdm
 
 from fdastats._options import count, is_count
 
+QUIET_SECONDS = 3  # work shorter than this shows no progress bar
+
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
 
@@ -43,9 +45,7 @@ def threads(n_jobs: int | None = None) -> Iterator[None]:
         _threads.reset(token)
 
 
-def each(
-    work: Callable[[Piece], Result], pieces: Sequence[Piece], parallel: bool = True
-) -> Iterator[Result]:
+def each(work: Callable[[Piece], Result], pieces: Sequence[Piece], parallel: bool = True) -> Iterator[Result]:
     """Yield `work(piece)` in order. Only a few pieces run ahead, which bounds memory and Ctrl-C's wait."""
     workers = min(_threads.get(), len(pieces)) if parallel else 1
     if workers <= 1:
@@ -74,5 +74,5 @@ def added(parts: Iterable[Any]) -> Any:
 
 
 def progress(description: str, steps: Iterable[Any] | None = None, total: int | None = None) -> tqdm:
-    """A progress bar on standard error that appears only once the work has taken three seconds."""
-    return tqdm(steps, desc=description, total=total, delay=3, leave=False)
+    """A progress bar on standard error that appears only once the work has taken a while."""
+    return tqdm(steps, desc=description, total=total, delay=QUIET_SECONDS, leave=False)

@@ -22,7 +22,9 @@ def uniform_visits(fewest: int, most: int, domain: tuple[float, float] = (0, 1))
     return lambda rng: rng.uniform(*domain, size=rng.integers(fewest, most + 1))
 
 
-def jittered_visits(scheduled: int = 20, skipped: float = 0.2, domain: tuple[float, float] = (0, 1)) -> Visits:
+def jittered_visits(
+    scheduled: int = 20, skipped: float = 0.2, domain: tuple[float, float] = (0, 1)
+) -> Visits:
     """The paper's pattern: one visit at a random time in each of `scheduled` slots, some of them skipped."""
     count("scheduled", scheduled, 1)
     if not is_number(skipped) or not 0 <= skipped < 1:
@@ -92,7 +94,9 @@ class Design:
         if len(self.eigenvalues) != len(self.eigenfunctions):
             raise ValueError("Give one eigenfunction for each eigenvalue.")
         if not all(is_number(variance) and variance >= 0 for variance in [*self.eigenvalues, self.sigma2]):
-            raise ValueError("The eigenvalues and sigma2 are variances, so they must be numbers of at least 0.")
+            raise ValueError(
+                "The eigenvalues and sigma2 are variances, so they must be numbers of at least 0."
+            )
 
     def components(self, times: Any) -> Floats:
         """The eigenfunctions at the times, as times by components."""

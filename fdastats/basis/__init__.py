@@ -4,4 +4,14 @@ from fdastats.basis.base import Basis
 from fdastats.basis.families import Constant, Exponential, Fourier, Monomial, Power, Wavelet
 from fdastats.basis.splines import BSpline, Empirical
 
-__all__ = ["BSpline", "Basis", "Constant", "Empirical", "Exponential", "Fourier", "Monomial", "Power", "Wavelet"]
+__all__ = [
+    "BSpline",
+    "Basis",
+    "Constant",
+    "Empirical",
+    "Exponential",
+    "Fourier",
+    "Monomial",
+    "Power",
+    "Wavelet",
+]

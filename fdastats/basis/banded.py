@@ -16,7 +16,9 @@ _CELLS = 2_000_000  # numbers held for one call of the kernel
 
 def _band_rows(basis: BSpline, times: Floats, matrix: Any) -> tuple[Ints, Floats]:
     """A sparse matrix with a row per time, as each row's first column and its `order` entries."""
-    first = (np.searchsorted(basis.knots, times, side="right") - basis.order).clip(0, len(basis) - basis.order)
+    first = (np.searchsorted(basis.knots, times, side="right") - basis.order).clip(
+        0, len(basis) - basis.order
+    )
     entries, rows = matrix.tocoo(), np.zeros((len(times), basis.order))
     offset = entries.col - first[entries.row]
     inside = (offset >= 0) & (offset < basis.order)  # rounding at a knot can leave a zero outside
@@ -27,7 +29,9 @@ def _band_rows(basis: BSpline, times: Floats, matrix: Any) -> tuple[Ints, Floats
 def _as_matrix(band: Floats) -> Any:
     """The upper triangular matrix whose row j starts at its diagonal."""
     size = len(band)
-    return sparse.diags_array([band[: size - a, a] for a in range(band.shape[1])], offsets=range(band.shape[1])).tocsr()
+    return sparse.diags_array(
+        [band[: size - a, a] for a in range(band.shape[1])], offsets=range(band.shape[1])
+    ).tocsr()
 
 
 class BandedPenalty:
@@ -44,7 +48,10 @@ class BandedPenalty:
         rows *= np.sqrt(half * weights).reshape(-1, 1)
         self.root = _banded.reduce_rows(first, rows, len(basis), basis.order)[0]
         length = cuts[-1] - cuts[0]
-        self.extremes = (np.pi / length) ** (2 * derivative), (np.pi / np.quantile(np.diff(cuts), 0.25)) ** (2 * derivative)
+        self.extremes = (
+            (np.pi / length) ** (2 * derivative),
+            (np.pi / np.quantile(np.diff(cuts), 0.25)) ** (2 * derivative),
+        )
 
 
 class Banded:
@@ -55,11 +62,15 @@ class Banded:
         times, roots, values = (array[0] for array in series.arranged(curves))
         self.first, rows = _band_rows(basis, times, basis.design(times))
         self.rows, self.values = rows * roots[:, None], (values - offset) * roots[:, None]
-        reduced, self.least_sse = _banded.reduce_rows(self.first, np.hstack([self.rows, self.values]), len(basis), basis.order)
+        reduced, self.least_sse = _banded.reduce_rows(
+            self.first, np.hstack([self.rows, self.values]), len(basis), basis.order
+        )
         self.factor, self.projections = reduced[:, : basis.order], reduced[:, basis.order :]
 
     def _solve(self, lams: Floats, columns: slice) -> tuple[Floats, Floats, Floats]:
-        return _banded.solve_penalised(np.hstack([self.factor, self.projections[:, columns]]), self.penalty, np.sqrt(lams))
+        return _banded.solve_penalised(
+            np.hstack([self.factor, self.projections[:, columns]]), self.penalty, np.sqrt(lams)
+        )
 
     def _by_lambda(self, lams: Floats) -> list[tuple[Floats, slice]]:
         """The columns of `lams`, each with the curves that it is for."""
@@ -73,13 +84,22 @@ class Banded:
         if with_cv or len(self.rows) < len(self.factor):
             first, rows, values, least = self.first, self.rows, self.values, np.zeros_like(self.least_sse)
         else:
-            first, rows, values, least = np.arange(len(self.factor)), self.factor, self.projections, self.least_sse
+            first, rows, values, least = (
+                np.arange(len(self.factor)),
+                self.factor,
+                self.projections,
+                self.least_sse,
+            )
         at = np.minimum(first + np.arange(band)[:, None], len(self.factor) - 1)
         for column, curves in self._by_lambda(lams):
-            step = max(1, _CELLS // (max(len(rows), len(self.factor)) * (2 * band + values[:, curves].shape[1])))
+            step = max(
+                1, _CELLS // (max(len(rows), len(self.factor)) * (2 * band + values[:, curves].shape[1]))
+            )
             for start in range(0, len(column), step):
                 _, solution, inverse = self._solve(column[start : start + step], curves)
-                residuals = values[:, curves] - sum(rows[:, a, None] * solution[:, at[a]] for a in range(band))
+                residuals = values[:, curves] - sum(
+                    rows[:, a, None] * solution[:, at[a]] for a in range(band)
+                )
                 leverage = sum(
                     (1 + (b > a)) * rows[:, a] * rows[:, b] * inverse[:, at[a], b - a]
                     for a in range(band)

@@ -43,7 +43,9 @@ class Basis:
 
     def __eq__(self, other: object) -> bool:
         names = [f.name for f in fields(self)]
-        return type(other) is type(self) and all(np.array_equal(getattr(self, n), getattr(other, n)) for n in names)
+        return type(other) is type(self) and all(
+            np.array_equal(getattr(self, n), getattr(other, n)) for n in names
+        )
 
     def __hash__(self) -> int:
         return hash(type(self))
@@ -94,7 +96,9 @@ class Basis:
 
     def resolved(self, axis: TimeAxis, sample: Sample) -> Self:
         """The basis with everything in plain numbers, and defaults taken from the data."""
-        domain = (axis.low, axis.high) if self.domain is None else axis.to_numbers(list(self.domain), "domain")
+        domain = (
+            (axis.low, axis.high) if self.domain is None else axis.to_numbers(list(self.domain), "domain")
+        )
         return replace(self, domain=tuple(map(float, domain)))
 
     def design(self, times: Floats, derivative: int = 0) -> Any:

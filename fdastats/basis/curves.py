@@ -98,7 +98,10 @@ class Curves:
 
     def integral(self, low: Any = None, high: Any = None) -> pd.Series:
         """Each curve's integral from `low` to `high`; by default over the domain."""
-        given = (own if end is None else self._axis.to_numbers(end, "The limit")[0] for end, own in zip((low, high), self.basis.ends))
+        given = (
+            own if end is None else self._axis.to_numbers(end, "The limit")[0]
+            for end, own in zip((low, high), self.basis.ends)
+        )
         start, stop = given
         if not -1e-9 <= self._axis.to_unit(np.array(start)) <= self._axis.to_unit(np.array(stop)) <= 1 + 1e-9:
             raise ValueError(f"The limits of the integral must increase, inside the domain {self.domain}.")
@@ -133,13 +136,17 @@ class Curves:
             if isinstance(warp, Curves):
                 moved = own._at(times + shift)
             else:
-                moved = self._axis.to_numbers(warp(times if self._axis.origin is None else self._axis.to_times(times)), "warp")[None]
+                moved = self._axis.to_numbers(
+                    warp(times if self._axis.origin is None else self._axis.to_times(times)), "warp"
+                )[None]
             unit = self._axis.to_unit(moved)
             if moved.shape[1] != len(times) or not ((unit > -1e-6) & (unit < 1 + 1e-6)).all():
                 raise ValueError(f"The warp must map each time to one inside the domain {self.domain}.")
             if len(moved) == 1:
                 return self._at(moved[0])
-            return self._pointwise(np.arange(len(self)).repeat(len(times)), moved.ravel()).reshape(moved.shape)
+            return self._pointwise(np.arange(len(self)).repeat(len(times)), moved.ravel()).reshape(
+                moved.shape
+            )
 
         return self._approximation(warped, self.labels)
 
@@ -183,7 +190,9 @@ class Curves:
         penalty : int, 'harmonic' or sequence of float
             As in `Basis.penalty`.
         """
-        functions, variances, shares = principal_components(self.basis, self._deviations(), self._matrix[0], lam, penalty)
+        functions, variances, shares = principal_components(
+            self.basis, self._deviations(), self._matrix[0], lam, penalty
+        )
         kept = count_for(count_or_share(0.99 if n_components is None else n_components), shares, len(shares))
         names = pd.Index([f"PC{k + 1}" for k in range(kept)], dtype=str)
         components, mean = self._like(functions[:kept], names), self.mean()
@@ -198,7 +207,9 @@ class Curves:
         step = 1 + (len(self) - 1) // 200
         values = self._like(self._matrix[::step], self.labels[::step])(self._axis.even_times(501), derivative)
         plots.lines(ax := canvas.axes(ax), values)
-        return plots.titles(ax, "Curves", f"derivative {derivative}" if derivative else "value", values.columns)
+        return plots.titles(
+            ax, "Curves", f"derivative {derivative}" if derivative else "value", values.columns
+        )
 
     def __neg__(self) -> "Curves":
         return self._like(-self._matrix)
@@ -236,7 +247,10 @@ class Curves:
 
     def _pointwise(self, positions: Ints, numbers: Floats, derivative: int = 0) -> Floats:
         """The curve at each of `positions`, at that row's time."""
-        values, step = np.empty(len(numbers)), 50_000 if isinstance(self.basis, BSpline) else 1 + 2_000_000 // len(self.basis)
+        values, step = (
+            np.empty(len(numbers)),
+            50_000 if isinstance(self.basis, BSpline) else 1 + 2_000_000 // len(self.basis),
+        )
         for rows in (slice(first, first + step) for first in range(0, len(numbers), step)):
             design = sparse.coo_array(self.basis.design(numbers[rows], derivative))
             terms = design.data * self._matrix[positions[rows][design.row], design.col]
@@ -259,7 +273,11 @@ class Curves:
     def _cross(self, other: "Curves", times: Any, other_times: Any, standardise: bool) -> pd.DataFrame:
         mine, theirs = self._matched(other)
         left = mine._centred(times)
-        right = left if other is self and other_times is None else theirs._centred(times if other_times is None else other_times)
+        right = (
+            left
+            if other is self and other_times is None
+            else theirs._centred(times if other_times is None else other_times)
+        )
         table_fits("The surface", left.shape[1], right.shape[1])
         if standardise:
             left, right = (side / (side**2).sum(skipna=False) ** 0.5 for side in (left, right))
@@ -293,7 +311,9 @@ class Curves:
         linear = combine in (operator.add, operator.sub)
         if isinstance(other, Curves):
             if len(self) == 1 < len(other):
-                return self._like(self._matrix.repeat(len(other), axis=0), other.labels)._combined(other, combine)
+                return self._like(self._matrix.repeat(len(other), axis=0), other.labels)._combined(
+                    other, combine
+                )
             theirs, shift = self._matched(other, keep_all=True)[1], self._shift_to(other)
             if linear and other.basis == self.basis and shift == 0:
                 return self._like(combine(self._matrix, theirs._matrix))
@@ -317,13 +337,17 @@ class Curves:
             with np.errstate(all="ignore"):
                 values, between = function(times), function(middles)
             if not (np.isfinite(values).all() and np.isfinite(between).all()):
-                raise ValueError("The result is not finite everywhere: a curve is zero or negative where it may not be.")
+                raise ValueError(
+                    "The result is not finite everywhere: a curve is zero or negative where it may not be."
+                )
             basis, coefficients = interpolant(times, values.T, 6)
             error = np.abs((basis.design(middles) @ coefficients).T - between)
             loose = (error > 1e-7 * np.abs(values).max(axis=1, keepdims=True)).any(axis=0)
             if not loose.any() or len(times) > 4000 or halvings == 13:
                 break
-            loose = np.convolve(loose, np.ones(5), "same") > 0  # neighbours too, so that spacing changes gently
+            loose = (
+                np.convolve(loose, np.ones(5), "same") > 0
+            )  # neighbours too, so that spacing changes gently
             times = np.sort(np.r_[times, middles[loose]])
         return self._like(coefficients.T, labels, basis)
 

@@ -70,16 +70,24 @@ class Fourier(Basis):
 
     def _design(self, times: Floats, derivative: int) -> Floats:
         frequency = 2 * np.pi / self.cycle * np.arange(1, (len(self) + 1) // 2)
-        waves = np.exp(1j * np.outer(times % self.cycle, frequency)) * (1j**derivative * frequency**derivative)
+        waves = np.exp(1j * np.outer(times % self.cycle, frequency)) * (
+            1j**derivative * frequency**derivative
+        )
         design = np.empty((len(times), len(self)))
-        design[:, 0], design[:, 1::2], design[:, 2::2] = np.sqrt(0.5) * (derivative == 0), waves.imag, waves.real
+        design[:, 0], design[:, 1::2], design[:, 2::2] = (
+            np.sqrt(0.5) * (derivative == 0),
+            waves.imag,
+            waves.real,
+        )
         return design * np.sqrt(2 / self.cycle)
 
     def panels(self) -> tuple[Floats, int]:
         low, high = self.ends
         waves = len(self) * (high - low) / self.cycle  # in the fastest product of two functions
         if waves > 50_000:
-            raise ValueError(f"The domain holds {waves:.0f} waves of period={self.period}. Check the period's unit.")
+            raise ValueError(
+                f"The domain holds {waves:.0f} waves of period={self.period}. Check the period's unit."
+            )
         return np.linspace(low, high, 2 + int(waves / 6)), 28
 
 

@@ -34,7 +34,9 @@ class Problem:
         self.short = (series.distinct < self.n_free) & (series.distinct > 0) & self.penalised
         # A large offset would cost digits, so it is set aside where the penalty ignores it.
         self.level = basis.level() if operator is None or operator[0] == 0 else None
-        self.offset = 0.0 if self.level is None else float(series.sample.value[series.sample.starts[:-1]].mean())
+        self.offset = (
+            0.0 if self.level is None else float(series.sample.value[series.sample.starts[:-1]].mean())
+        )
 
         self.range = self._range(penalty)
         self.solvers: list[tuple[Ints, Solver, float | None]] = []
@@ -49,7 +51,13 @@ class Problem:
         plain = operator is not None and operator[-1] == 1 and not any(operator[:-1])
         smooth_splines = isinstance(basis, BSpline) and basis.repeats == 1
         large = len(basis) > (300 if self.series.common else 60)
-        if plain and smooth_splines and large and self.series.error_cov is None and self.series.distinct.all():
+        if (
+            plain
+            and smooth_splines
+            and large
+            and self.series.error_cov is None
+            and self.series.distinct.all()
+        ):
             return BandedPenalty(basis, len(operator) - 1)  # type: ignore[arg-type]
         if len(basis) > MAX_DENSE_BASIS:
             raise ValueError(
@@ -148,7 +156,9 @@ def by_criterion(problem: Problem, rule: str, per_curve: bool) -> Choice:
     def scored(exponents: Floats) -> tuple[Floats, Floats]:
         """The average df and criterion, or with `per_curve` each curve's, a few lambdas at a time."""
         parts = []
-        for rows in np.array_split(exponents, min(len(exponents), 1 + len(exponents) * problem.n // 5_000_000)):
+        for rows in np.array_split(
+            exponents, min(len(exponents), 1 + len(exponents) * problem.n // 5_000_000)
+        ):
             path = problem.path(10**rows, with_cv=rule == "cv")
             criterion = np.where(voters, np.nan_to_num(getattr(path, rule), nan=np.inf), 0)
             both = np.array([path.df * voters, criterion])
@@ -164,14 +174,22 @@ def by_criterion(problem: Problem, rule: str, per_curve: bool) -> Choice:
     for refinement in range(3):  # parabolas through ever closer points
         below, middle, above = np.where(inner & np.isfinite(around).all(axis=0), around, 0)
         bend = below - 2 * middle + above
-        exponent = exponent + step * np.divide(below - above, 2 * bend, out=np.zeros_like(bend), where=bend > 0).clip(-1, 1)
+        exponent = exponent + step * np.divide(
+            below - above, 2 * bend, out=np.zeros_like(bend), where=bend > 0
+        ).clip(-1, 1)
         if refinement < 2:
             step /= 4
             around = scored(exponent + step * np.array([[-1], [0], [1]]))[1]
     count = max(voters.sum(), 1) if per_curve else 1
     averages = df.sum(axis=1) / count, criterion.sum(axis=1) / count
     at_edge = np.count_nonzero(~inner & (voters if per_curve else voters.any()))
-    return Choice(10**exponent, 10**grid, averages[0], np.where(np.isinf(averages[1]), np.nan, averages[1]), int(at_edge))
+    return Choice(
+        10**exponent,
+        10**grid,
+        averages[0],
+        np.where(np.isinf(averages[1]), np.nan, averages[1]),
+        int(at_edge),
+    )
 
 
 def by_df(problem: Problem, target: float, per_curve: bool) -> Floats:
@@ -181,7 +199,9 @@ def by_df(problem: Problem, target: float, per_curve: bool) -> Floats:
         each_curve = problem.path(10 ** exponents[None]).df[0]
         return each_curve if per_curve else each_curve.mean(keepdims=True)
 
-    low, high = (np.full(problem.n if per_curve else 1, end) for end in np.log10(problem.range) + np.array([-4, 5]))
+    low, high = (
+        np.full(problem.n if per_curve else 1, end) for end in np.log10(problem.range) + np.array([-4, 5])
+    )
     most, least = df(low), df(high)
     if (target > most + 1e-4).any() or (target < least - 1e-4).any():
         raise ValueError(

@@ -14,8 +14,9 @@ from fdastats._runtime import each, progress
 from fdastats._types import Floats, Ints
 from fdastats.basis.base import Basis, dense, orthonormaliser
 from fdastats.basis.series import Series
-from fdastats.local.bandwidth import Bandwidth, ladder, narrowest_useful, vertex
+from fdastats.local.bandwidth import Bandwidth, ladder, vertex
 from fdastats.local.dealing import Deck
+from fdastats.local.gaps import find_gaps, narrowest_useful
 from fdastats.local.kernels import Kernel
 from fdastats.local.windows import WIDER, WIDEST
 
@@ -41,15 +42,22 @@ class LocalSmoother:
     def __call__(self, series: Series, targets: Floats, derivative: int = 0) -> tuple[Floats, Floats]:
         """Curves by increasing targets: the estimates, and the leverage that a unit weight there would have."""
         size = (len(self.basis) if self.basis else self.degree + 1) ** 2 + 4 * self.degree
-        block = min(len(targets), max(1, _CELLS // max(size, int(series.sample.visits.max()) if self.basis else 1)))
+        block = min(
+            len(targets), max(1, _CELLS // max(size, int(series.sample.visits.max()) if self.basis else 1))
+        )
         runs = series.sample.pieces(subjects=max(1, _CELLS // (size * max(block, 1))))
 
         def of_run(run: slice) -> Floats:
             part = series.take(np.arange(run.start, run.stop))
-            blocks = [self._widening(part, targets[k : k + block], derivative) for k in range(0, len(targets), block or 1)]
+            blocks = [
+                self._widening(part, targets[k : k + block], derivative)
+                for k in range(0, len(targets), block or 1)
+            ]
             return np.concatenate([np.empty((2, part.sample.n_subjects, 0)), *blocks], axis=2)
 
-        estimates, leverage = np.concatenate(list(progress("Smoothing", each(of_run, runs), len(runs))), axis=1)
+        estimates, leverage = np.concatenate(
+            list(progress("Smoothing", each(of_run, runs), len(runs))), axis=1
+        )
         return estimates, leverage
 
     def pointwise(self, series: Series, curves: Ints, times: Floats, derivative: int = 0) -> Floats:
@@ -91,7 +99,9 @@ class LocalSmoother:
         values, vectors = np.linalg.eigh(normal)
         seen = values > 1e-12 * values[..., -1:]
         inverse = np.divide(1, values, out=np.zeros_like(values), where=seen & (values > 1e-200))
-        right, at_target, wanted = ((x[..., None, :] @ vectors)[..., 0, :] for x in (right, at_target, wanted))
+        right, at_target, wanted = (
+            (x[..., None, :] @ vectors)[..., 0, :] for x in (right, at_target, wanted)
+        )
         leverage = (at_target**2 * inverse).sum(axis=-1)
         sound = (mass > 1e-12) & (leverage * mass <= _MOST_INFLATION)
         for direction in (at_target, wanted):
@@ -104,8 +114,12 @@ class LocalSmoother:
             sums = self.kernel.subject_sums(sample, targets, self.h, degree)
             moments = sums[: 2 * degree + 1]
         else:
-            sums = self.kernel.subject_sums(sample.with_values(sample.value * series.weights), targets, self.h, degree)
-            moments = self.kernel.subject_sums(sample.with_values(series.weights), targets, self.h, 2 * degree)
+            sums = self.kernel.subject_sums(
+                sample.with_values(sample.value * series.weights), targets, self.h, degree
+            )
+            moments = self.kernel.subject_sums(
+                sample.with_values(series.weights), targets, self.h, 2 * degree
+            )
             moments = moments[4 * degree + 1 :]
         # Powers are taken of the distance in half-widths, or in domains if those are shorter.
         unit = (max(self.h, 1) / self.kernel.half_width) ** np.arange(2 * degree + 1)
@@ -124,13 +138,17 @@ class LocalSmoother:
         basis, sample, (low, high) = self.basis, series.sample, self.basis.ends
 
         def design(unit: Floats, order: int = 0) -> Floats:
-            return dense(basis.design(low + unit * (high - low), order) @ self._to_basis) * (high - low) ** order
+            return (
+                dense(basis.design(low + unit * (high - low), order) @ self._to_basis) * (high - low) ** order
+            )
 
         systems = []
         for rows in (sample.rows(slice(i, i + 1)) for i in range(sample.n_subjects)):
             weights, own = self.kernel.terms(sample.time[rows], targets, self.h)[0], design(sample.time[rows])
             weights = weights if series.weights is None else weights * series.weights[rows]
-            normal = np.array([(own[near].T * row[near]) @ own[near] for row, near in zip(weights, weights > 0)])
+            normal = np.array(
+                [(own[near].T * row[near]) @ own[near] for row, near in zip(weights, weights > 0)]
+            )
             systems.append((weights.sum(axis=1), normal, weights @ (own * sample.value[rows, None])))
         return *map(np.array, zip(*systems)), design(targets), design(targets, derivative)
 
@@ -141,12 +159,14 @@ def leave_one_out_bandwidth(series: Series, smoother: LocalSmoother) -> Bandwidt
     It is judged on at most 60 curves, spread evenly over the sample, and 200 visits of each.
     """
     sample = series.sample
-    series = series.take(np.sort(Deck.of(sample, float(sample.value.mean()), float(sample.value.std()) or 1).spread(60)))
+    series = series.take(
+        np.sort(Deck.of(sample, float(sample.value.mean()), float(sample.value.std()) or 1).spread(60))
+    )
     sample = series.sample
     owner = sample.per_row(np.arange(sample.n_subjects))
     judged = (np.arange(sample.n_rows) - sample.starts[owner]) % (1 + sample.visits[owner] // 201) == 0
     weights = np.ones(np.count_nonzero(judged)) if series.weights is None else series.weights[judged]
-    candidates = ladder(max(narrowest_useful(sample, 0), 1.05 / sample.visits.max()))
+    candidates = ladder(max(narrowest_useful(find_gaps(sample)), 1.05 / sample.visits.max()))
     errors, scores = np.zeros(len(weights)), []
     for h in candidates:
         fitted, leverage = replace(smoother, h=h).pointwise(series, owner[judged], sample.time[judged])

@@ -56,7 +56,9 @@ class Series:
         rows = np.flatnonzero(one.weights) if one.weights is not None else slice(None)
         time, owner = one.sample.time[rows], one.sample.per_row(np.arange(one.sample.n_subjects))[rows]
         is_new = (np.diff(time, prepend=np.nan) != 0) | (np.diff(owner, prepend=-1) != 0)
-        return np.broadcast_to(np.bincount(owner[is_new], minlength=one.sample.n_subjects), self.sample.n_subjects)
+        return np.broadcast_to(
+            np.bincount(owner[is_new], minlength=one.sample.n_subjects), self.sample.n_subjects
+        )
 
     def take(self, curves: Ints) -> "Series":
         weights = None if self.weights is None else self.sample.with_values(self.weights).take(curves).value
@@ -66,9 +68,13 @@ class Series:
         """Groups of curves of similar length, each holding about `cells` numbers with `size` functions."""
         visits = self.sample.visits[curves]
         if self.common:
-            return np.array_split(curves, min(len(curves), 1 + int(visits.sum() + size * len(curves)) // cells))
+            return np.array_split(
+                curves, min(len(curves), 1 + int(visits.sum() + size * len(curves)) // cells)
+            )
         order = np.argsort(visits, kind="stable")
-        cost = np.cumsum((visits[order] + size) * size) // cells + len(curves) * np.log2(visits[order] + size).astype(int)
+        cost = np.cumsum((visits[order] + size) * size) // cells + len(curves) * np.log2(
+            visits[order] + size
+        ).astype(int)
         return np.split(curves[order], np.flatnonzero(np.diff(cost)) + 1)
 
     def arranged(self, curves: Ints) -> tuple[Floats, Floats, Floats]:
@@ -99,7 +105,9 @@ class Series:
     def _error_factor(self, times: Floats, seen: Ints) -> Floats:
         assert self.error_cov is not None
         if len(times) > MAX_CORRELATED:
-            raise ValueError(f"error_cov is limited to curves of {MAX_CORRELATED:,} visits, not {len(times):,}.")
+            raise ValueError(
+                f"error_cov is limited to curves of {MAX_CORRELATED:,} visits, not {len(times):,}."
+            )
         matrix = np.asarray(self.error_cov(times), dtype=float)
         if matrix.shape != (len(times),) * 2:
             raise ValueError(
@@ -110,7 +118,9 @@ class Series:
             factor, failed = linalg.lapack.dpotrf(matrix[np.ix_(seen, seen)], lower=True)
             if not failed:
                 return factor
-        raise ValueError("error_cov must be symmetric and positive definite. Add some variance to its diagonal.")
+        raise ValueError(
+            "error_cov must be symmetric and positive definite. Add some variance to its diagonal."
+        )
 
 
 class Solver(Protocol):

@@ -39,7 +39,9 @@ class Coordinates:
             _, values, vectors = np.linalg.svd(rows)
             # Judged against the size of the operator's terms, since they may cancel on every function.
             rates = np.abs(operator) / (basis.ends[1] - basis.ends[0]) ** np.arange(len(operator))
-            self.roughness[: len(values)] = np.where(values > max(2e-14 * values[0], 1e-7 * rates.max()), values**2, 0)
+            self.roughness[: len(values)] = np.where(
+                values > max(2e-14 * values[0], 1e-7 * rates.max()), values**2, 0
+            )
             self.to_basis = self.to_basis @ vectors.T
         self.n_free = int(np.count_nonzero(self.roughness == 0))
         rough = self.roughness[self.roughness > 0]
@@ -53,7 +55,9 @@ class Spectral:
         self.series, self.curves, self.space, self.offset, self.keep = series, curves, space, offset, keep
         directions, rows, values, self.seen, self.rough = self._decomposition
         root = np.sqrt(self.seen)[:, :, None]
-        self.projections = np.divide(rows.swapaxes(1, 2) @ values, root, where=root > 0, out=self._zeros(values))
+        self.projections = np.divide(
+            rows.swapaxes(1, 2) @ values, root, where=root > 0, out=self._zeros(values)
+        )
         fitted = rows @ np.divide(self.projections, root, where=root > 0, out=self._zeros(values))
         fitted -= values
         self.least_sse = np.einsum("dmc,dmc->dc", fitted, fitted)
@@ -104,10 +108,14 @@ class Spectral:
             denominators = self._denominators(row)
             kept = self.seen[:, :, None] / denominators
             scores[0, k] = kept.sum(axis=1)
-            scores[1, k] = self.least_sse + np.einsum("dpc,dpc->dc", np.broadcast_to((1 - kept) ** 2, squares.shape), squares)
+            scores[1, k] = self.least_sse + np.einsum(
+                "dpc,dpc->dc", np.broadcast_to((1 - kept) ** 2, squares.shape), squares
+            )
             if with_cv:
                 _, rows, values, _, _ = self._decomposition
-                scores[2, k] = leave_one_out(values - rows @ self._solution(denominators), rows**2 @ (1 / denominators))
+                scores[2, k] = leave_one_out(
+                    values - rows @ self._solution(denominators), rows**2 @ (1 / denominators)
+                )
         self._release()
         return scores.reshape(3, len(lams), -1)
 
@@ -120,7 +128,12 @@ class Spectral:
         return coordinates.swapaxes(1, 2).reshape(len(self.curves), -1) @ self.space.to_basis.T
 
     def variances(self, lams: Floats, design: Any) -> Floats:
-        at_times, shrunk = dense(design @ self.space.to_basis), self.seen[:, :, None] / self._denominators(lams) ** 2
-        variances = np.concatenate([((at_times @ d) ** 2 @ s).T for d, s in zip(self._decomposition[0], shrunk)])
+        at_times, shrunk = (
+            dense(design @ self.space.to_basis),
+            self.seen[:, :, None] / self._denominators(lams) ** 2,
+        )
+        variances = np.concatenate(
+            [((at_times @ d) ** 2 @ s).T for d, s in zip(self._decomposition[0], shrunk)]
+        )
         self._release()
         return np.broadcast_to(variances, (len(self.curves), len(at_times)))

@@ -53,7 +53,9 @@ class BSpline(Basis):
             if self.domain is None:
                 object.__setattr__(self, "domain", (min(self.breaks), max(self.breaks)))
         elif self.breaks is not None and (self.breaks != "data" or self.n_basis is not None):
-            raise ValueError(f"breaks must be a list of times, or 'data' without n_basis; not {self.breaks!r}.")
+            raise ValueError(
+                f"breaks must be a list of times, or 'data' without n_basis; not {self.breaks!r}."
+            )
 
     def __repr__(self) -> str:
         size = f"{len(self.breaks)} breaks" if isinstance(self.breaks, tuple) else f"n_basis={self.n_basis}"
@@ -100,7 +102,11 @@ class BSpline(Basis):
             (low, high), times = basis.ends, np.sort(pd.unique(sample.time))
             closest = (1e-12 if self.breaks else 1e-6) * (high - low)
             inner = axis.from_unit(times if self.breaks else _quantiles(times, int(sample.visits.max())))
-            inner = inner[(np.diff(inner, prepend=-np.inf) > closest) & (inner > low + closest) & (inner < high - closest)]
+            inner = inner[
+                (np.diff(inner, prepend=-np.inf) > closest)
+                & (inner > low + closest)
+                & (inner < high - closest)
+            ]
             basis = replace(basis, breaks=[low, *inner.tolist(), high])
         return replace(basis, n_basis=len(basis))
 
@@ -117,7 +123,9 @@ class BSpline(Basis):
             order = self.order - step
             spans = knots[step + order : len(knots) - step] - knots[step : len(knots) - step - order]
             rate = np.divide(order, spans, out=np.zeros_like(spans), where=spans > 0)
-            design = design @ sparse.diags_array([-rate, rate], offsets=[0, 1], shape=(len(rate), len(rate) + 1))
+            design = design @ sparse.diags_array(
+                [-rate, rate], offsets=[0, 1], shape=(len(rate), len(rate) + 1)
+            )
         return design
 
     def panels(self) -> tuple[Floats, int]:
@@ -133,7 +141,9 @@ def _quantiles(times: Floats, longest: int) -> Floats:
 def interpolant(times: Floats, values: Floats, order: int) -> tuple[BSpline, Floats]:
     """The basis and coefficients (functions by columns) of the splines through the columns of `values`."""
     spline = interpolate.make_interp_spline(times, values, min(order, len(times)) - 1)
-    return BSpline(breaks=spline.t[spline.k : len(spline.t) - spline.k].tolist(), order=spline.k + 1), spline.c
+    return BSpline(
+        breaks=spline.t[spline.k : len(spline.t) - spline.k].tolist(), order=spline.k + 1
+    ), spline.c
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -170,7 +180,9 @@ class Empirical(Basis):
     def _splines(self) -> tuple[BSpline, Floats]:
         times, (low, high) = to_floats(self.functions.index, "The grid"), self.ends
         if min(low - times[0], times[-1] - high) < -1e-9 * (high - low):
-            raise ValueError(f"domain={self.domain} reaches beyond the grid on which the functions are known.")
+            raise ValueError(
+                f"domain={self.domain} reaches beyond the grid on which the functions are known."
+            )
         return interpolant(times, self.functions.to_numpy(dtype=float), 4)
 
     @property

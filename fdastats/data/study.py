@@ -151,7 +151,9 @@ def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any)
         outside = keep & ((time < axis.low) | (time > axis.high))
         n_outside = int(np.count_nonzero(outside))
         if n_outside and n_outside == np.count_nonzero(keep):
-            raise ValueError(f"No row has {axis.name!r} inside domain={domain!r}. Widen it, or check its unit.")
+            raise ValueError(
+                f"No row has {axis.name!r} inside domain={domain!r}. Widen it, or check its unit."
+            )
         keep &= ~outside
     while True:
         n_rows = _some_rows(int(np.count_nonzero(keep)), len(frame), formula)

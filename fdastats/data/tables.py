@@ -74,7 +74,9 @@ def from_formula(
     formula = Formula.parse(text, special, Table(frame), namespace)
     for expression in formula.expressions:
         for name, value in list(expression.outside.items()):
-            if isinstance(value, np.ndarray | pd.Series | pd.Index | list) and np.shape(value) == (len(frame),):
+            if isinstance(value, np.ndarray | pd.Series | pd.Index | list) and np.shape(value) == (
+                len(frame),
+            ):
                 if isinstance(value, pd.Series):
                     _check_aligned({"the table": frame, name: value})
                 frame = frame.assign(**{name: as_column(value, name).array})

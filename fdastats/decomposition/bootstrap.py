@@ -35,7 +35,9 @@ def resample(
     return np.array(params), np.array(means), np.array(functions), redrawn
 
 
-def _refit(sample: Sample, estimate: Estimate, options: Options, rng: np.random.Generator) -> Components | None:
+def _refit(
+    sample: Sample, estimate: Estimate, options: Options, rng: np.random.Generator
+) -> Components | None:
     """A fit to one resample, or None if it lacks what the model needs, such as a rare level."""
     subjects = np.sort(rng.integers(sample.n_subjects, size=sample.n_subjects))
     drawn = sample.take(np.unique(subjects))
@@ -43,7 +45,12 @@ def _refit(sample: Sample, estimate: Estimate, options: Options, rng: np.random.
     size = np.abs(centred).max(axis=0)
     identified = (size > 0).all() and (not len(size) or np.linalg.matrix_rank(centred / size) == len(size))
     weighted = options.weighting.take(subjects).has_weight()
-    if drawn.n_subjects < 2 or longest_span(drawn) == 0 or np.ptp(drawn.value) == 0 or not (identified and weighted):
+    if (
+        drawn.n_subjects < 2
+        or longest_span(drawn) == 0
+        or np.ptp(drawn.value) == 0
+        or not (identified and weighted)
+    ):
         return None
     refit = METHODS[options.method].refit(sample, subjects, estimate, options)
     return refit if refit.rank >= estimate.retained else None

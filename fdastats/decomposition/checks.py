@@ -25,7 +25,9 @@ def check_sample(sample: Sample, reader: Reader) -> None:
     if not high - low > 1e-13 * max(abs(low), abs(high)):
         raise ValueError(f"{value!r} is constant ({low:g}), so there is no variation to analyse.")
     if not 1e-50 < high - low < 1e50:
-        raise ValueError(f"{value!r} spans {high - low:g}, too extreme to square twice. Rescale it nearer to 1.")
+        raise ValueError(
+            f"{value!r} spans {high - low:g}, too extreme to square twice. Rescale it nearer to 1."
+        )
     if reader.formula.names:
         _check_covariates(sample, reader)
 

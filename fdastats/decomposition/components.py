@@ -95,7 +95,9 @@ class Components:
 
     def leading(self, count: int) -> "Components":
         """The model with only its first `count` components."""
-        return replace(self, eigenvalues=self.eigenvalues[:count], eigenfunctions=self.eigenfunctions[:, :count])
+        return replace(
+            self, eigenvalues=self.eigenvalues[:count], eigenfunctions=self.eigenfunctions[:, :count]
+        )
 
     def outside_span(self, mean_errors: Floats, function_errors: Floats) -> tuple[Floats, Floats]:
         """The variance, on the grid, of the part of each curve's error that no scores can make up for."""

@@ -33,7 +33,9 @@ class Effects:
         n, n_effects = sample.n_subjects, len(self.values)
         if not n_effects:
             return np.empty((n, 0))
-        influence = sample.per_subject(self.weights * self.residuals[:, None]) * np.sqrt(n / max(n - 1 - n_effects, 1))
+        influence = sample.per_subject(self.weights * self.residuals[:, None]) * np.sqrt(
+            n / max(n - 1 - n_effects, 1)
+        )
         implied = model.sigma2 * (self.weights**2).sum(axis=0)
         for function, eigenvalue in zip(model.eigenfunctions.T, model.eigenvalues):
             loads = sample.per_subject(self.weights * model.grid.at(sample.time, function)[:, None])
@@ -61,7 +63,9 @@ def estimate_effects(sample: Sample, omega: Floats, h: float, kernel: Kernel) ->
     smoother = Smoother(bin_points(sample, omega, len(nodes.points)), None, h, kernel)
 
     def trends(columns: Floats, weight: Floats) -> Floats:
-        totals = [bin_points(sample.with_values(column), weight, len(nodes.points))[2] for column in columns.T]
+        totals = [
+            bin_points(sample.with_values(column), weight, len(nodes.points))[2] for column in columns.T
+        ]
         return nodes.at(sample.time, smoother(np.concatenate(totals)).T)
 
     columns = np.column_stack([sample.covariates, sample.value])
@@ -80,12 +84,16 @@ def estimate_effects(sample: Sample, omega: Floats, h: float, kernel: Kernel) ->
     instrument = between * design + extra - weight * trends(extra, np.ones_like(omega))
     weights = instrument @ np.linalg.pinv(design.T @ instrument)
     effects = value @ weights
-    return Effects(effects * scale[-1] / scale[:-1], weights / scale[:-1], (value - design @ effects) * scale[-1])
+    return Effects(
+        effects * scale[-1] / scale[:-1], weights / scale[:-1], (value - design @ effects) * scale[-1]
+    )
 
 
 def _within_subjects(sample: Sample) -> Floats:
     """The covariates less each subject's average and less a common cubic trend within subjects."""
-    columns = np.column_stack([np.polynomial.legendre.legvander(2 * sample.time - 1, 3)[:, 1:], sample.covariates])
+    columns = np.column_stack(
+        [np.polynomial.legendre.legvander(2 * sample.time - 1, 3)[:, 1:], sample.covariates]
+    )
     columns -= sample.per_row(columns[sample.starts[:-1]])  # exactly zero for what does not change
     columns -= sample.per_row(sample.per_subject(columns) / sample.visits[:, None])
     trend, changes = columns[:, :3], columns[:, 3:]
@@ -97,4 +105,6 @@ def _intraclass_correlation(sample: Sample, residuals: Floats, counted: np.ndarr
     repeated = counted & (sample.visits > 1)
     totals, squares = (sample.per_subject(x)[repeated] for x in (residuals, residuals**2))
     m = sample.visits[repeated]
-    return float(np.clip(((totals**2 - squares) / (m * (m - 1.0))).sum() / max((squares / m).sum(), 1e-300), 0, 0.95))
+    return float(
+        np.clip(((totals**2 - squares) / (m * (m - 1.0))).sum() / max((squares / m).sum(), 1e-300), 0, 0.95)
+    )

@@ -20,6 +20,7 @@ from fdastats.decomposition.perturbation import eigenpair_changes
 from fdastats.decomposition.scores import NOISE_FLOOR, all_sums, best_sigma2
 from fdastats.local.binning import bin_pairs, bin_points, nodes_for
 from fdastats.local.dealing import Deck, members
+from fdastats.local.gaps import bridged
 from fdastats.local.windows import Smoother
 
 
@@ -39,18 +40,24 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
     influence = estimate_effects(sample, omega, h1, options.kernel).influence(sample, model)
     effect_errors = np.array([influence[subjects].sum(axis=0) for subjects in members(group)])
     values = adjusted.with_values(adjusted.value - centre)
-    mean_bias, mean_errors = _mean_errors(values, model, options, h1, group, effect_errors)
+    mean_bias, mean_errors = (
+        bridged(change, model.grid.points, estimate.details.gaps[0], axes=(-1,))
+        for change in _mean_errors(values, model, options, h1, group, effect_errors)
+    )
 
     residuals = adjusted.less(model.grid.points, model.mean)
     sums = bin_pairs(residuals, options.weighting.nu(sample.visits, h2), len(nodes.points), members(group))
     correction, surface_errors = _twiced(sums, h2, options)
     plain = not estimate.details.refined  # a refined covariance has shed its smoothing bias already
+    changes = np.concatenate([plain * correction, inflation * surface_errors])
     # Quadrature on the nodes gives each change of the surface applied to each eigenfunction.
     weighted = nodes.weights[:, None] * model.grid.at(nodes.points, model.eigenfunctions)
-    applied = np.concatenate([plain * correction, inflation * surface_errors]) @ weighted
+    applied = bridged(changes, nodes.points, estimate.details.gaps[1], axes=(1, 2)) @ weighted
     flat = nodes.at(model.grid.points.clip(0, 1), applied.transpose(1, 0, 2).reshape(len(nodes.points), -1))
     applied = flat.reshape(len(flat), len(applied), model.rank).transpose(1, 0, 2)
-    value_changes, function_changes = eigenpair_changes(model.eigenvalues, model.eigenfunctions, model.duals, applied)
+    value_changes, function_changes = eigenpair_changes(
+        model.eigenvalues, model.eigenfunctions, model.duals, applied
+    )
 
     eigenvalues = np.maximum(model.eigenvalues + value_changes[0], model.eigenvalues / 2)
     corrected = replace(
@@ -108,5 +115,7 @@ def _noise_error(sample: Sample, model: Components, floor: float) -> tuple[float
     """sigma2 under the bias-corrected model, and its sandwich variance."""
     sums = all_sums(sample, model)
     sigma2, _ = best_sigma2(sums, model.rank, model.sigma2, floor, tolerance=0.02)
-    slopes, information = (np.concatenate(part) for part in zip(*(s.noise_scores(model.rank, sigma2) for s in sums)))
+    slopes, information = (
+        np.concatenate(part) for part in zip(*(s.noise_scores(model.rank, sigma2) for s in sums))
+    )
     return sigma2, sigma2**2 * float(slopes @ slopes) / float(information.sum()) ** 2

@@ -13,13 +13,14 @@ from fdastats.decomposition.effects import estimate_effects, without_effects
 from fdastats.decomposition.estimate import Estimate, Options, noise_estimates
 from fdastats.decomposition.rank import parameter_counts, retained_count
 from fdastats.decomposition.rates import Rates, rates_for
-from fdastats.decomposition.refinement import refined
+from fdastats.decomposition.refinement import is_dominant, refined
 from fdastats.decomposition.scores import all_sums, best_sigma2
-from fdastats.decomposition.tuning import LIKELIHOOD_ROWS, Tuner, smoother_df
+from fdastats.decomposition.tuning import Tuner, smoother_df
 from fdastats.local.bandwidth import Bandwidth
 from fdastats.local.smoothers import Smoothed, smooth_curve, smooth_surface
 
 LARGEST_AUTOMATIC_GRID = 1001
+_LONG_GAP = 0.15  # of the domain
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class LocalDetails:
         Of the mean, the covariance and V.
     widened : list of float
         The share of the mean's and of the covariance's grid whose windows were widened.
+    gaps : list of array
+        The (start, end) of the gaps in time across which the mean, and the covariance, are interpolated.
     refined : bool
         Whether the covariance was refined by likelihood.
     """
@@ -39,6 +42,7 @@ class LocalDetails:
     bandwidths: list[Bandwidth]
     widened: list[float]
     rates: Rates
+    gaps: list[Floats]
     refined: bool
 
 
@@ -58,67 +62,96 @@ def refit(sample: Sample, subjects: Ints, estimate: Estimate, options: Options) 
 
 
 def _fit(sample: Sample, options: Options) -> tuple[Estimate, Components]:
-    with progress("Local-linear fit", total=5) as bar:
+    with progress("Local-linear fit", total=4) as bar:
         tuner = Tuner(sample, options)
         for_mean, for_covariance = tuner.mean_and_covariance()
         h1, h2 = for_mean.value, for_covariance.value
-        fine = _automatic_grid(min(h1, h2))
-        grid = options.grid or fine
+        grid, omega = options.grid or _automatic_grid(min(h1, h2)), options.weighting.omega(sample.visits, h1)
         bar.update()
 
-        omega = options.weighting.omega(sample.visits, h1)
         effects = estimate_effects(sample, omega, h1, options.kernel).values
-        adjusted = without_effects(sample, effects)
-        values = tuner.centred(adjusted) if len(effects) else tuner.values
-        smoothed = smooth_curve(values, omega, grid.points, h1, options.kernel)
-        mean = smoothed.values + tuner.offset
-        if not options.center:
-            factors = adjusted
-        elif grid is fine:
-            factors = values.less(grid.points, smoothed.values)
-        else:  # residuals must not depend on the grid that the user asked for
-            factors = values.less(fine.points, smooth_curve(values, omega, fine.points, h1, options.kernel).values)
-        del values, adjusted
+        curve, factors = _mean(tuner, without_effects(sample, effects), omega, grid, h1, h2)
+        mean = curve.values + tuner.offset
         bar.update()
 
-        surface = _surface(factors, options, grid, h2)
+        surface = _surface(tuner, factors, grid, h2)
         covariance = surface.values if options.center else surface.values - np.outer(mean, mean)
-        bar.update()
         for_variance, variance = smooth_squares(tuner, factors, omega, grid)
         del factors
         bar.update()
 
-        unfitted = Components(grid, mean, effects, sample.covariates.mean(axis=0), np.empty(0), np.empty(0), 1.0)
+        unfitted = Components(
+            grid, mean, effects, sample.covariates.mean(axis=0), np.empty(0), np.empty(0), 1.0
+        )
         spectrum, full, automatic = _decomposed(tuner, unfitted, covariance, h2)
-        may_refine = options.may_refine and sample.n_rows <= LIKELIHOOD_ROWS
-        better = refined(sample, automatic, covariance, tuner.floor) if may_refine else None
-        if better is not None:
+        unsteady = np.diff(tuner.gaps).max(initial=0) > _LONG_GAP or (
+            not tuner.is_large and is_dominant(automatic)
+        )
+        wanted = (options.may_refine and unsteady) or (options.center and len(surface.gaps) > 0)
+        if (better := refined(sample, automatic, covariance, tuner.floor) if wanted else None) is not None:
             covariance = better
             spectrum, full, automatic = _decomposed(tuner, unfitted, covariance, h2)
         df = parameter_counts(smoother_df(h1), np.full(full.rank, smoother_df(h2)), len(effects))
-        sigma2, _ = best_sigma2(all_sums(sample, automatic), automatic.rank, automatic.sigma2, tuner.floor)
-        # As REML does, give back the noise that the fitted curves absorbed outside the components' span.
-        within_span = automatic.rank * (automatic.rank + 3) / 2
-        sigma2 *= 1 + max(df[automatic.rank] - within_span, 0) / sample.n_rows
-        full = replace(full, sigma2=sigma2)
+        full = replace(full, sigma2=_noise_variance(tuner, automatic, df[automatic.rank]))
         retained = retained_count(options.n_components, automatic.rank, sample, full, spectrum, df)
 
-    noise = noise_estimates(variance - np.diag(surface.values), grid, sigma2)
-    widened = [float(np.mean(smoothed.widened > 0)), float(np.mean(surface.widened > 0))]
-    rates = rates_for(sample.visits, options.weighting, h1, h2, for_variance.value)
-    details = LocalDetails([for_mean, for_covariance, for_variance], widened, rates, better is not None)
+    details = LocalDetails(
+        bandwidths=[for_mean, for_covariance, for_variance],
+        widened=[float(np.mean(smoothed.widened > 0)) for smoothed in (curve, surface)],
+        gaps=[curve.gaps, surface.gaps],
+        rates=rates_for(sample.visits, options.weighting, h1, h2, for_variance.value),
+        refined=better is not None,
+    )
+    noise = noise_estimates(variance - np.diag(surface.values), grid, full.sigma2)
     model = full.leading(max(retained, automatic.rank))
     return Estimate(model, retained, spectrum, covariance, variance, noise, df, details), full
+
+
+def _mean(
+    tuner: Tuner, adjusted: Sample, omega: Floats, grid: Grid, h1: float, h2: float
+) -> tuple[Smoothed, Sample]:
+    """The mean less the tuner's offset, and the values whose products and squares are smoothed next."""
+    values = tuner.values if adjusted is tuner.sample else tuner.centred(adjusted)
+    curve = _curve(tuner, values, omega, grid, h1)
+    if not tuner.options.center:
+        return curve, adjusted
+    if tuner.options.grid is None:
+        return curve, values.less(grid.points, curve.values)
+    fine = _automatic_grid(min(h1, h2))  # residuals must not depend on the grid that the user asked for
+    return curve, values.less(fine.points, _curve(tuner, values, omega, fine, h1).values)
+
+
+def _curve(tuner: Tuner, sample: Sample, omega: Floats, grid: Grid, h: float) -> Smoothed:
+    return smooth_curve(sample, omega, grid.points, h, tuner.kernel).bridged(grid.points, tuner.gaps, h)
+
+
+def _surface(tuner: Tuner, factors: Sample, grid: Grid, h: float) -> Smoothed:
+    nu, coarse = tuner.options.weighting.nu(factors.visits, h), _automatic_grid(h / 4)
+    if tuner.options.grid or len(grid.points) <= max(len(coarse.points), 101):
+        return smooth_surface(factors, nu, grid.points, h, tuner.kernel).bridged(grid.points, tuner.gaps, h)
+    # Only the mean needed so fine a grid: twelve points to the half-width hold the surface.
+    surface = _surface(tuner, factors, coarse, h)
+    values = coarse.at(grid.points, coarse.at(grid.points, surface.values).T)
+    return replace(surface, values=(values + values.T) / 2)
 
 
 def smooth_squares(tuner: Tuner, sample: Sample, omega: Floats, grid: Grid) -> tuple[Bandwidth, Floats]:
     """The paper's V, with its bandwidth: the local-linear fit to the squared values."""
     squares = sample.mapped(lambda _, value: value * value)
     bandwidth = tuner.variance(squares)
-    return bandwidth, smooth_curve(squares, omega, grid.points, bandwidth.value, tuner.kernel).values
+    return bandwidth, _curve(tuner, squares, omega, grid, bandwidth.value).values
 
 
-def _decomposed(tuner: Tuner, unfitted: Components, covariance: Floats, h: float) -> tuple[Floats, Components, Components]:
+def _noise_variance(tuner: Tuner, model: Components, df: float) -> float:
+    """The likelihood's maximum, raised as in REML by the noise that the fitted curves took for signal."""
+    sigma2, _ = best_sigma2(all_sums(tuner.sample, model), model.rank, model.sigma2, tuner.floor)
+    within_span = model.rank * (model.rank + 3) / 2  # these parameters compete with the scores instead
+    return sigma2 * (1 + max(df - within_span, 0) / tuner.sample.n_rows)
+
+
+def _decomposed(
+    tuner: Tuner, unfitted: Components, covariance: Floats, h: float
+) -> tuple[Floats, Components, Components]:
     """The spectrum, the model with every component, and the model with those that the data support."""
     spectrum, functions = eigenpairs(covariance, unfitted.grid, tuner.floor)
     full = replace(unfitted, eigenvalues=spectrum[: functions.shape[1]], eigenfunctions=functions)
@@ -128,14 +161,3 @@ def _decomposed(tuner: Tuner, unfitted: Components, covariance: Floats, h: float
 def _automatic_grid(h: float) -> Grid:
     """At least three points to the half-width h."""
     return Grid.even(int(np.clip(25 * np.ceil(3 / h / 25 - 1e-9) + 1, 51, LARGEST_AUTOMATIC_GRID)))
-
-
-def _surface(factors: Sample, options: Options, grid: Grid, h: float) -> Smoothed:
-    nu = options.weighting.nu(factors.visits, h)
-    coarse = _automatic_grid(h / 4)
-    if options.grid or len(grid.points) <= max(len(coarse.points), 101):
-        return smooth_surface(factors, nu, grid.points, h, options.kernel)
-    # Only the mean needed so fine a grid: twelve points to the half-width hold the surface.
-    surface = smooth_surface(factors, nu, coarse.points, h, options.kernel)
-    values = coarse.at(grid.points, coarse.at(grid.points, surface.values).T)
-    return Smoothed((values + values.T) / 2, surface.widened)

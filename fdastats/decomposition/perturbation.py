@@ -6,7 +6,9 @@ from scipy import optimize, stats
 from fdastats._types import Floats
 
 
-def eigenpair_changes(values: Floats, functions: Floats, duals: Floats, applied: Floats) -> tuple[Floats, Floats]:
+def eigenpair_changes(
+    values: Floats, functions: Floats, duals: Floats, applied: Floats
+) -> tuple[Floats, Floats]:
     """First-order changes of the eigenvalues (changes, K) and eigenfunctions (changes, points, K).
 
     `applied` holds each change of the covariance operator applied to each eigenfunction. Functions

@@ -36,7 +36,9 @@ def best_rank(
 
 def supported(sample: Sample, full: Components, price: float, floor: float) -> Components:
     """The leading components of `full` that the sample supports, with a rough sigma2."""
-    available = min(np.count_nonzero(full.eigenvalues > _LEAST_SHARE * full.eigenvalues.sum()), MOST_AUTOMATIC)
+    available = min(
+        np.count_nonzero(full.eigenvalues > _LEAST_SHARE * full.eigenvalues.sum()), MOST_AUTOMATIC
+    )
     for most in (min(available, 7), available):
         rank, sigma2, _ = best_rank(all_sums(sample, full.leading(most)), int(most), price, floor)
         if rank < most - 1 or most == available:
@@ -45,7 +47,12 @@ def supported(sample: Sample, full: Components, price: float, floor: float) -> C
 
 
 def retained_count(
-    asked: int | float | str | None, automatic: int, sample: Sample, full: Components, spectrum: Floats, df: Floats
+    asked: int | float | str | None,
+    automatic: int,
+    sample: Sample,
+    full: Components,
+    spectrum: Floats,
+    df: Floats,
 ) -> int:
     """The number of components that the option `n_components` asks for."""
     if asked is None:

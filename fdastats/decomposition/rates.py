@@ -25,7 +25,9 @@ def rates_for(visits: Ints, weighting: Weighting, h1: float, h2: float, h3: floa
     """The bounds for these visit counts, with half-widths as fractions of the domain."""
     log_n, n = np.log(len(visits)), len(visits)
     # The sums over subjects need only the squared weights added up for each number of visits.
-    omega2, nu2 = (np.bincount(visits, w * w) for w in (weighting.omega(visits, h1), weighting.nu(visits, h2)))
+    omega2, nu2 = (
+        np.bincount(visits, w * w) for w in (weighting.omega(visits, h1), weighting.nu(visits, h2))
+    )
     m = np.arange(len(omega2), dtype=float)
     pairs = m * (m - 1)
     singles, same_subject = m @ omega2, pairs @ omega2
@@ -45,8 +47,16 @@ def rates_for(visits: Ints, weighting: Weighting, h1: float, h2: float, h3: floa
             "covariance": bias,
         },
         variance={
-            "eigenvalue": {"sqrt(log n / n)": float(np.sqrt(log_n / n)), "A(h1)": curve(h1), "B(h2)": surface},
-            "eigenfunction": {"sqrt A(h1)": curve(h1) ** 0.5, "sqrt A(h2)": curve(h2) ** 0.5, "B(h2)": surface},
+            "eigenvalue": {
+                "sqrt(log n / n)": float(np.sqrt(log_n / n)),
+                "A(h1)": curve(h1),
+                "B(h2)": surface,
+            },
+            "eigenfunction": {
+                "sqrt A(h1)": curve(h1) ** 0.5,
+                "sqrt A(h2)": curve(h2) ** 0.5,
+                "B(h2)": surface,
+            },
             "sigma2": {"sqrt A(h2)": curve(h2) ** 0.5, "B(h2)": surface, "A(h3)": curve(h3)},
             "covariance": {"sqrt A(h1)": curve(h1) ** 0.5, "sqrt B(h2)": surface**0.5},
         },

@@ -49,7 +49,9 @@ class SubjectSums:
 
     def conditional(self, model: Components, with_covariance: bool = False) -> tuple[Floats, Floats]:
         """The mean, and on request the covariance, of each subject's scores given its visits."""
-        z, inverse, _ = _subjects.solve_scores(self.gram, self.cross, model.rank, model.sigma2, with_covariance)
+        z, inverse, _ = _subjects.solve_scores(
+            self.gram, self.cross, model.rank, model.sigma2, with_covariance
+        )
         root = np.sqrt(model.eigenvalues)
         return z * root, inverse * (model.sigma2 * np.outer(root, root)) if with_covariance else np.empty(0)
 
@@ -67,7 +69,9 @@ class SubjectSums:
         """Each subject's slope of the log-likelihood in log(sigma2), and its expected information."""
         z, inverse, _ = _subjects.solve_scores(self.gram, self.cross, rank, sigma2, True)
         unexplained = (self.squares - np.einsum("ij,ij->i", z, self.cross[:, :rank])) / sigma2
-        slope = unexplained - (z**2).sum(axis=1) - (self.visits - rank) - sigma2 * np.einsum("ijj->i", inverse)
+        slope = (
+            unexplained - (z**2).sum(axis=1) - (self.visits - rank) - sigma2 * np.einsum("ijj->i", inverse)
+        )
         return slope / 2, (self.visits - rank + sigma2**2 * np.einsum("ijk,ijk->i", inverse, inverse)) / 2
 
 
@@ -124,7 +128,9 @@ def best_sigma2(
     x, high = math.log(max(start, floor)), math.inf
     for _ in range(100):
         sigma2 = math.exp(x)
-        value, slope, curvature = added(each(partial(SubjectSums.likelihood, rank=rank, sigma2=sigma2), sums)).tolist()
+        value, slope, curvature = added(
+            each(partial(SubjectSums.likelihood, rank=rank, sigma2=sigma2), sums)
+        ).tolist()
         low, high = (x, high) if slope > 0 else (low, x)
         step = min(max(-slope / curvature if curvature < 0 else math.copysign(2, slope), -2), 2)
         if abs(step) < tolerance:  # Newton's next error is the square of this

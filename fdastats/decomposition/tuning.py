@@ -14,19 +14,24 @@ from fdastats.decomposition.effects import estimate_effects, without_effects
 from fdastats.decomposition.estimate import Options, moments
 from fdastats.decomposition.rank import best_rank, supported
 from fdastats.decomposition.scores import NOISE_FLOOR, SubjectSums
-from fdastats.local.bandwidth import Bandwidth, Search, narrowest_useful
+from fdastats.local.bandwidth import Bandwidth, Search
 from fdastats.local.binning import bin_pairs, bin_points, nodes_for
 from fdastats.local.dealing import Deck
+from fdastats.local.gaps import find_gaps, narrowest_useful
 from fdastats.local.windows import Smoother
 
 PILOT = 0.15  # the half-width at which optimal weights are fixed during a search
-LIKELIHOOD_ROWS = 50_000  # above this, squared errors are steady enough
+_MEDIUM_ROWS = 50_000
 _HELD_OUT_RANK = 8
 
 
-def component_price(h: float) -> float:
-    """The log-likelihood that a component must add to be kept: half its degrees of freedom."""
-    return smoother_df(h) / 2
+def component_price(h: float, visits: float) -> float:
+    """The log-likelihood that a component must add to be kept.
+
+    A component of pure noise adds up to about its degrees of freedom: all of that when a subject
+    has many visits in a window, and about half when it has few.
+    """
+    return smoother_df(h) * (0.5 + 0.7 * visits * h / (visits * h + 6))
 
 
 def smoother_df(h: float) -> float:
@@ -45,11 +50,17 @@ class Tuner:
         centre, scale = moments(self.adjusted)
         self.floor = NOISE_FLOOR * (scale if self.adjusted is sample else moments(sample)[1]) ** 2
         self.deck = Deck.of(self.adjusted, centre, max(scale, np.sqrt(self.floor)))
-        self.offset = centre if abs(centre) > 10 * scale else 0.0  # a large one would cost the smoothers digits
+        self.offset = (
+            centre if abs(centre) > 10 * scale else 0.0
+        )  # a large one would cost the smoothers digits
         self.values = self.centred(self.adjusted)
-        folds = 10 if sample.n_rows <= LIKELIHOOD_ROWS else 5
+        self.visits = float(np.median(sample.visits))
+        # In a large sample squared errors are steady, and likelihoods would be costly.
+        self.is_large = sample.n_rows > (_MEDIUM_ROWS if sample.n_subjects > 500 else 20 * _MEDIUM_ROWS)
+        folds = 10 if sample.n_rows <= _MEDIUM_ROWS else 5
         self.fold = self.deck.folds(folds) if options.rule == "cv" else None
-        self.narrowest = narrowest_useful(sample)
+        self.gaps = find_gaps(sample)
+        self.narrowest = max(narrowest_useful(self.gaps), 4 / sample.n_rows)
 
     def centred(self, sample: Sample) -> Sample:
         """The sample less the `offset`."""
@@ -63,6 +74,13 @@ class Tuner:
         """Wide windows cannot see a fast cycle, so this search always goes on to narrow ones."""
         return self.search(values, at_least_to=max(30 / values.n_rows, 1 / 700))
 
+    def search_surface(self, products: Sample, h1: float) -> Search:
+        """Long curves can hold a narrow feature that wide windows miss. It shows in the mean or in V."""
+        if self.visits < 100:
+            return self.search(products, surface=True)
+        h3 = self.search_mean(products.mapped(lambda _, value: value * value)).by_squared_error().value
+        return self.search(products, surface=True, at_least_to=max(min(h1, h3), 8 / self.visits))
+
     def mean_and_covariance(self) -> tuple[Bandwidth, Bandwidth]:
         """The first two bandwidths: those that were given, and a choice for the others."""
         given_mean, given_covariance, _ = self.options.half_widths
@@ -73,14 +91,14 @@ class Tuner:
         mean = for_mean.by_squared_error() if for_mean else Bandwidth(given_mean or 0)
         centred = self.options.center
         products = self.residuals(values, mean.value) if centred else self.adjusted
-        fold = self.fold if centred and values.n_rows <= LIKELIHOOD_ROWS else None
+        fold = self.fold if centred and not self.is_large else None
         if given_covariance:
             covariance = Bandwidth(given_covariance)
         elif fold is None:
-            covariance = self.search(products, surface=True).by_squared_error()
+            covariance = self.search_surface(products, mean.value).by_squared_error()
         else:
             deviance = _SurfaceDeviance(products, fold, self.floor)
-            covariance = self.search(products, surface=True).by_deviance(deviance, patience=1)
+            covariance = self.search_surface(products, mean.value).by_deviance(deviance, patience=1)
         if for_mean and fold is not None:
             model = self.rough_model(products, covariance.value)
             mean = for_mean.by_deviance(_MeanDeviance(values, fold, model), patience=2)
@@ -107,15 +125,18 @@ class Tuner:
         sums = bin_pairs(residuals, self.options.weighting.nu(residuals.visits, PILOT), len(nodes.points))
         values, functions = eigenpairs(Smoother(sums, None, h, self.kernel)(sums[2])[0], nodes, self.floor)
         none, zero = np.empty(0), np.zeros(len(nodes.points))
-        return self.supported(residuals, Components(nodes, zero, none, none, values[: functions.shape[1]], functions, 1), h)
+        return self.supported(
+            residuals, Components(nodes, zero, none, none, values[: functions.shape[1]], functions, 1), h
+        )
 
     def supported(self, sample: Sample, full: Components, h: float) -> Components:
         """`rank.supported`, judged in a large sample on an even spread of its subjects."""
         n = sample.n_subjects
-        count = max(n // 16, int(np.clip(LIKELIHOOD_ROWS * n / sample.n_rows, 200, 1500)))
+        count = max(n // 16, int(np.clip(_MEDIUM_ROWS * n / sample.n_rows, 200, 1500)))
+        price = component_price(h, self.visits)
         if count >= n:
-            return supported(sample, full, component_price(h), self.floor)
-        price = max(component_price(h) * count / n, 3)
+            return supported(sample, full, price, self.floor)
+        price = max(price * count / n, 3)
         return supported(sample.take(np.sort(self.deck.spread(count))), full, price, self.floor)
 
 
@@ -129,7 +150,9 @@ class _ByFold:
         """`tables` is (folds, nodes, columns). Laid end to end, they are one table to interpolate."""
         folds, size, columns = tables.shape
         position = self.fold * size + self.sample.time * (size - 1)
-        return Grid(np.arange(folds * size, dtype=float), 0, 0).at(position, tables.reshape(folds * size, columns))
+        return Grid(np.arange(folds * size, dtype=float), 0, 0).at(
+            position, tables.reshape(folds * size, columns)
+        )
 
 
 class _SurfaceDeviance(_ByFold):
@@ -147,7 +170,9 @@ class _SurfaceDeviance(_ByFold):
         leading = slice(None, -most - 1, -1)
         scaled = vectors[:, :, leading] * np.sqrt(values[:, None, leading].clip(0)) / root[:, None]
         sums = SubjectSums.from_rows(self.sample, self.at_visits(scaled), self.sample.value)
-        self.rank, self.sigma2, value = best_rank([sums], most, 0.01, self.floor, max(self.rank - 2, 0), self.sigma2)
+        self.rank, self.sigma2, value = best_rank(
+            [sums], most, 0.01, self.floor, max(self.rank - 2, 0), self.sigma2
+        )
         return -2 * value
 
 

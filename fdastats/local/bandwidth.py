@@ -66,23 +66,6 @@ def vertex(candidates: Floats, excess: Floats) -> float:
     return float(candidates[best] * WIDER ** (0.5 * (narrower - wider) / (narrower + wider)))
 
 
-def narrowest_useful(sample: Sample, least_visits: int = 4) -> float:
-    """A half-width below which windows would mostly hold a single time, or hardly any visits."""
-    steps = _MOST_NODES[False] - 1
-    seen = np.zeros(steps + 1, dtype=bool)
-
-    def cells(run: slice) -> Ints:
-        # The odd offset keeps times on a regular schedule away from the edges of the cells.
-        return np.flatnonzero(np.bincount((sample.time[sample.rows(run)] * steps + 0.500123).astype(np.intp)))
-
-    for occupied in each(cells, sample.pieces(2 * PIECE_ROWS)):
-        seen[occupied] = True
-        if seen.all():
-            break
-    gaps = np.sort(np.diff(np.flatnonzero(seen))) / steps
-    return max(1.05 * gaps[(len(gaps) - 1) // 4] if len(gaps) else 1, least_visits / sample.n_rows)
-
-
 class Search:
     """The search for one half-width: of a curve through the values, or a surface through their products.
 
@@ -109,7 +92,9 @@ class Search:
         narrowest = max(narrowest, NODES_PER_HALF_WIDTH / (_MOST_NODES[surface] - 1))
         self.candidates = ladder(narrowest)
         least = 33 if surface else 65
-        self.sizes = [nodes_for(h, NODES_PER_HALF_WIDTH, least, _MOST_NODES[surface]) for h in self.candidates]
+        self.sizes = [
+            nodes_for(h, NODES_PER_HALF_WIDTH, least, _MOST_NODES[surface]) for h in self.candidates
+        ]
         self.errors: list[float] = []
         self.estimates: list[Floats] = []  # for each candidate scored, the fit without each fold
         # Binning is the only pass over the rows, so large samples are binned finely and then coarsened.

@@ -43,7 +43,9 @@ def bin_pairs(sample: Sample, weight: Floats, size: int, members: Sequence[Ints]
         visits = sample.visits[subjects]
         cost = visits.sum() + np.count_nonzero(visits >= many) * size
         pieces = 1 + int(cost // (3 * PIECE_ROWS + 2 * size**2))
-        tasks += [(group, piece) for piece in (np.array_split(subjects, pieces) if pieces > 1 else [subjects])]
+        tasks += [
+            (group, piece) for piece in (np.array_split(subjects, pieces) if pieces > 1 else [subjects])
+        ]
 
     def binned(task: tuple[int, Ints]) -> Floats:
         subjects = task[1]
@@ -64,7 +66,7 @@ def bin_pairs(sample: Sample, weight: Floats, size: int, members: Sequence[Ints]
 
 
 def coarsened(sums: Floats, size: int) -> Floats:
-    """The sums that binning on `size` nodes would have given, from those on a finer power of two."""
+    """The sums that binning on `size` nodes would have given, from those on nodes 2, 4, 8, ... times as close."""
     while sums.shape[-1] > size:
         for axis in range(2, sums.ndim):
             fine = np.moveaxis(sums, axis, 0)

@@ -1,7 +1,7 @@
 """The paper's local-linear estimators of a curve (the mean, V) and of a surface (G)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,20 +9,36 @@ from fdastats import _kernels
 from fdastats._runtime import added, each
 from fdastats._types import Floats
 from fdastats.data.sample import PIECE_ROWS, Sample
-from fdastats.local.binning import bin_pairs, bin_points, nodes_for
+from fdastats.local.binning import bin_pairs, bin_points, coarsened, nodes_for
+from fdastats.local.gaps import bridged, unspanned
 from fdastats.local.kernels import Kernel
 from fdastats.local.windows import WIDER, LocalFit, Smoother, Window
 
 EXACT_ROWS = 100_000  # above this, finely binned sums stand in for the visits themselves
+_BINNING_TOLERANCE = 7e-4  # of the surface's largest value; past it the exact sums are used after all
 _CELLS = 400_000  # subjects times grid points held at once
 
 
 @dataclass(frozen=True)
 class Smoothed:
-    """An estimate on a grid, and the part of each value that comes from a widened window."""
+    """An estimate on a grid.
+
+    Attributes
+    ----------
+    widened : array
+        The part of each value that comes from a widened window.
+    gaps : array
+        The (start, end) of the gaps across which the values are interpolated.
+    """
 
     values: Floats
     widened: Floats
+    gaps: Floats = field(default_factory=lambda: np.empty((0, 2)))
+
+    def bridged(self, grid: Floats, gaps: Floats, h: float) -> "Smoothed":
+        """The estimate, interpolated across those `gaps` that its windows of half-width h did not span."""
+        gaps = unspanned(gaps, h, grid, self.widened)
+        return Smoothed(bridged(self.values, grid, gaps, tuple(range(self.values.ndim))), self.widened, gaps)
 
 
 def smooth_curve(sample: Sample, omega: Floats, grid: Floats, h: float, kernel: Kernel) -> Smoothed:
@@ -34,14 +50,20 @@ def smooth_curve(sample: Sample, omega: Floats, grid: Floats, h: float, kernel: 
         return omega[run] @ kernel.subject_sums(sample.part(run), grid, h)
 
     exact = added(each(sums, sample.pieces(subjects=_CELLS // len(grid))))
-    return _exact(exact, lambda size: bin_points(sample, omega, size), nodes_for(h, 16, 129, 4097), grid, h, kernel)
+    return _exact(
+        exact, lambda size: bin_points(sample, omega, size), nodes_for(h, 16, 129, 4097), grid, h, kernel
+    )
 
 
 def smooth_surface(sample: Sample, nu: Floats, grid: Floats, h: float, kernel: Kernel) -> Smoothed:
     """The local-linear fit to the products of two distinct visits, with weight nu_i for subject i."""
     if sample.n_rows > EXACT_ROWS:
-        size = int(np.clip(np.ceil(16 / h), 200, 1024)) + 1
-        return _binned(bin_pairs(sample, nu, size), grid, h, kernel)
+        sums = bin_pairs(sample, nu, size := 2 * int(np.clip(np.ceil(10 / h), 100, 512)) + 1)
+        fine, coarse = (_binned(coarsened(sums, nodes), grid, h, kernel) for nodes in (size, size // 2 + 1))
+        # Binning's error goes with the squared spacing, so halving the nodes shows three times that error.
+        error = np.abs(fine.values - coarse.values)[fine.widened == 0].max(initial=0) / 3
+        if error < _BINNING_TOLERANCE * np.abs(fine.values).max():
+            return fine
     exact = _pair_sums(sample, nu, grid, h, kernel)
     return _exact(exact, lambda size: bin_pairs(sample, nu, size), nodes_for(h, 8, 65, 257), grid, h, kernel)
 

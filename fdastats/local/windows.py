@@ -22,7 +22,7 @@ _BLOCK = 40  # grid points per block of the banded kernel matrix
 # variance of their times, in squared half-widths; the squared distance of the target from their
 # centre, in standard deviations (about 2.4 at an end of the domain and 5 in a corner).
 _POINT_RAMPS = np.array([2, 6, 0.001, 0.004, 40, 10])
-_PAIR_RAMPS = np.array([5, 20, 0.001, 0.004, 60, 20])
+_PAIR_RAMPS = np.array([5, 20, 0.001, 0.004, 100, 40])
 
 
 class Window:
@@ -41,7 +41,9 @@ class Window:
         step = self.size if self.size <= 2 * _BLOCK else _BLOCK
 
         def block(nodes: Floats, points: Floats) -> Floats:
-            return np.concatenate([kernel.terms(nodes, points, h), [np.abs(nodes - points[:, None]) < counted]])
+            return np.concatenate(
+                [kernel.terms(nodes, points, h), [np.abs(nodes - points[:, None]) < counted]]
+            )
 
         self.blocks = []
         if grid is None:  # all blocks are cut from the same one
@@ -109,7 +111,9 @@ class LocalFit:
     @classmethod
     def solve(cls, window: Window, sums: Floats, design_sums: list[Floats] | None = None) -> "LocalFit":
         """The fits in each window, from binned sums or, if given, from exact `design_sums`."""
-        solver, ramps = (_kernels.solve_lines, _POINT_RAMPS) if sums.ndim == 3 else (_kernels.solve_planes, _PAIR_RAMPS)
+        solver, ramps = (
+            (_kernels.solve_lines, _POINT_RAMPS) if sums.ndim == 3 else (_kernels.solve_planes, _PAIR_RAMPS)
+        )
         design_sums = design_sums or window.design_sums(sums[1])
         return cls(*solver(window.count(sums[0]), *design_sums, ramps * window.ramp_units))  # type: ignore[operator]
 

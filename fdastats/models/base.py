@@ -48,7 +48,13 @@ class CurveModel(Model):
         return model
 
     def _read(
-        self, formula: Formula, frame: pd.DataFrame, missing: str, domain: Any, wide: bool = False, **options: Any
+        self,
+        formula: Formula,
+        frame: pd.DataFrame,
+        missing: str,
+        domain: Any,
+        wide: bool = False,
+        **options: Any,
     ) -> None:
         with threads():
             study, axis = read_study(formula, frame, missing, domain)
@@ -63,7 +69,9 @@ class CurveModel(Model):
     def _refuse_unknown(method: Any, options: dict[str, Any]) -> None:
         if options:
             valid = ", ".join(name for name in inspect.signature(method).parameters if name != "unknown")
-            raise ValueError(f"{method.__name__}() has no option {next(iter(options))!r}. Its options are: {valid}.")
+            raise ValueError(
+                f"{method.__name__}() has no option {next(iter(options))!r}. Its options are: {valid}."
+            )
 
     def _for_results(self, param_names: list[str]) -> Self:
         """A copy for one result. statsmodels reads parameter names from the model, and fits differ in them."""

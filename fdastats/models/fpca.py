@@ -172,7 +172,10 @@ class FPCA(CurveModel):
             grid=unit_grid,
             score_method=one_of("score_method", score_method, ["conditional", "integral"]),
             # Anyone who sets the smoother's options is asking for the plain smoother.
-            may_refine=weights.name == "optimal" and rule == "cv" and not any(half_widths[:2]) and bool(local["center"]),
+            may_refine=weights.name == "optimal"
+            and rule == "cv"
+            and not any(half_widths[:2])
+            and bool(local["center"]),
         )
         with threads(n_jobs):
             estimate = METHODS[method].fit(study.sample, options)
@@ -217,7 +220,9 @@ def convergence_rates(visits: Any, bandwidths: Any, weighting: Any = "optimal") 
         )
     half_widths, _ = fpca_options.read_bandwidth(bandwidths, Kernel.named("epanechnikov"), 1.0)
     if None in half_widths:
-        raise ValueError("Without data no bandwidth can be selected. Give fractions of the domain, such as 0.1.")
+        raise ValueError(
+            "Without data no bandwidth can be selected. Give fractions of the domain, such as 0.1."
+        )
     if isinstance(weighting, tuple | list):
         weighting = [w if isinstance(w, pd.Series) else pd.Series(w, given.index) for w in weighting]
     whole_counts = counts.astype(np.int64)

@@ -88,14 +88,18 @@ class Fitted(LikelihoodModelResults):
     @cached_property
     def covariance(self) -> pd.DataFrame:
         """The covariance surface, before truncation to the retained components."""
-        return pd.DataFrame(self._estimate.covariance[self._shown, self._shown], self.grid, self.grid, copy=True)
+        return pd.DataFrame(
+            self._estimate.covariance[self._shown, self._shown], self.grid, self.grid, copy=True
+        )
 
     @cached_property
     def correlation(self) -> pd.DataFrame:
         """The correlation surface of the retained components; NaN where they have no variance."""
         loadings = self.eigenfunctions * np.sqrt(self.eigenvalues)
         loadings = loadings.div(np.sqrt((loadings**2).sum(axis=1)), axis=0)
-        return (loadings @ loadings.T).clip(-1, 1).where(np.full(self.covariance.shape, self.n_components > 0))
+        return (
+            (loadings @ loadings.T).clip(-1, 1).where(np.full(self.covariance.shape, self.n_components > 0))
+        )
 
     @cached_property
     def variance(self) -> pd.Series:
@@ -105,7 +109,9 @@ class Fitted(LikelihoodModelResults):
     @cached_property
     def eigenvalues(self) -> pd.Series:
         """The variances of the scores, in value squared times time."""
-        return pd.Series(self._estimate.kept.eigenvalues * self._axis.length, self._components, name="eigenvalue")
+        return pd.Series(
+            self._estimate.kept.eigenvalues * self._axis.length, self._components, name="eigenvalue"
+        )
 
     @cached_property
     def eigenfunctions(self) -> pd.DataFrame:
@@ -175,7 +181,9 @@ class Fitted(LikelihoodModelResults):
     @cached_property
     def resid(self) -> pd.Series | None:
         """The values less `fittedvalues`. None after `remove_data`."""
-        return self._study.series(self._study.sample.value - self._fitted(self._study)) if self._study else None
+        return (
+            self._study.series(self._study.sample.value - self._fitted(self._study)) if self._study else None
+        )
 
     @cached_property
     def llf(self) -> float:
@@ -259,7 +267,9 @@ class Fitted(LikelihoodModelResults):
     def _fitted(self, study: Study) -> Floats:
         sample, model = study.sample, self._estimate.model
         with threads(self._n_jobs):
-            own = deviations(model, sample.time, self._scores.reported, sample.per_row(np.arange(self.n_subjects)))
+            own = deviations(
+                model, sample.time, self._scores.reported, sample.per_row(np.arange(self.n_subjects))
+            )
         return model.population(sample.time, sample.covariates) + own
 
     def _on_grid(self, values: Floats, name: str) -> pd.Series:

@@ -58,7 +58,9 @@ class BootstrapResults:
     def bands(self, what: str = "mean", alpha: float = 0.05) -> pd.DataFrame:
         """Pointwise percentile limits for 'mean' or a component such as 'PC1'."""
         replicates = ({"mean": self.mean} | self.eigenfunctions)[one_of("what", what, self._estimates)]
-        return limits_frame(self._estimates[what], *np.quantile(replicates, [level(alpha) / 2, 1 - alpha / 2], axis=0))
+        return limits_frame(
+            self._estimates[what], *np.quantile(replicates, [level(alpha) / 2, 1 - alpha / 2], axis=0)
+        )
 
 
 class Inference(Fitted):
@@ -82,7 +84,9 @@ class Inference(Fitted):
         With arguments, as statsmodels' ``cov_params``.
         """
         covariance = self._arrays.cov_params(*args, **kwargs)
-        return covariance if args or kwargs else pd.DataFrame(covariance, self.params.index, self.params.index)
+        return (
+            covariance if args or kwargs else pd.DataFrame(covariance, self.params.index, self.params.index)
+        )
 
     @cached_property
     def bse(self) -> pd.Series:
@@ -172,7 +176,10 @@ class Inference(Fitted):
         return BootstrapResults(
             pd.DataFrame(params * self._units, columns=self.params.index),
             pd.DataFrame(means[:, self._shown], columns=self.grid),
-            {name: pd.DataFrame(functions[:, :, k], columns=self.grid) for k, name in enumerate(self._components)},
+            {
+                name: pd.DataFrame(functions[:, :, k], columns=self.grid)
+                for k, name in enumerate(self._components)
+            },
             redrawn,
             self.eigenfunctions.assign(mean=self.mean),
         )
@@ -205,5 +212,9 @@ class Inference(Fitted):
         functions = self.eigenfunctions[[names[k] for k in used]]
         covariance = np.asarray(fitted.cov_params())[np.ix_(used, used)]
         se = np.sqrt((functions.to_numpy() @ covariance * functions.to_numpy()).sum(axis=1))
-        dof = getattr(fitted, "df_resid_inference", fitted.df_resid) if getattr(fitted, "use_t", False) else np.inf
+        dof = (
+            getattr(fitted, "df_resid_inference", fitted.df_resid)
+            if getattr(fitted, "use_t", False)
+            else np.inf
+        )
         return symmetric_limits(functions @ params[used], se, dof, alpha)

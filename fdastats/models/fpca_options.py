@@ -32,7 +32,9 @@ def read_weighting(weighting: Any, labels: pd.Index, visits: Ints) -> Weighting:
             "indexed by subject."
         )
     omega, nu = (pd.Series(part) for part in weighting)
-    return Weighting("given", _weights(omega, "omega", labels, visits > 0), _weights(nu, "nu", labels, visits > 1))
+    return Weighting(
+        "given", _weights(omega, "omega", labels, visits > 0), _weights(nu, "nu", labels, visits > 1)
+    )
 
 
 def _weights(given: pd.Series, name: str, labels: pd.Index, needed: np.ndarray) -> Floats:
@@ -47,7 +49,9 @@ def _weights(given: pd.Series, name: str, labels: pd.Index, needed: np.ndarray) 
             "Give every subject a weight of at least 0, indexed by its label."
         )
     if np.count_nonzero(weights) < min(2, np.count_nonzero(needed)):
-        raise ValueError(f"The weights {name} are zero for nearly every subject. At least two must be positive.")
+        raise ValueError(
+            f"The weights {name} are zero for nearly every subject. At least two must be positive."
+        )
     return weights / weights.max()
 
 

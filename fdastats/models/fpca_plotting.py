@@ -42,7 +42,11 @@ class Plotting(Inference, Prediction):
     def plot_eigenfunctions(self, ax: Any = None, components: Any = None, alpha: float = 0.05) -> Any:
         """Eigenfunctions with pointwise bands: those named in `components`, or the first three."""
         ax = canvas.axes(ax)
-        names = self._components[:3] if components is None else map(self._component, np.atleast_1d(components).tolist())
+        names = (
+            self._components[:3]
+            if components is None
+            else map(self._component, np.atleast_1d(components).tolist())
+        )
         ax.axhline(0, color=canvas.GREY, linewidth=0.6)
         plots.bands(ax, {self._with_share(name): self.bands(name, alpha) for name in names})
         if not self.n_components:
@@ -57,7 +61,9 @@ class Plotting(Inference, Prediction):
             return plots.titles(ax, "Mode of variation", self._reader.value_name, self.grid)
         name = self._component(component)
         plots.modes(ax, self.mean, 2 * np.sqrt(self.eigenvalues[name]) * self.eigenfunctions[name], "2 SD")
-        return plots.titles(ax, f"Mode of variation: {self._with_share(name)}", self._reader.value_name, self.grid)
+        return plots.titles(
+            ax, f"Mode of variation: {self._with_share(name)}", self._reader.value_name, self.grid
+        )
 
     def plot_scree(self, ax: Any = None) -> Any:
         """The share of variance of each retained component and of the next few."""
@@ -80,7 +86,9 @@ class Plotting(Inference, Prediction):
         sample = self.model._data("plot_design()").sample
         times = self._axis.even_times(61)
         counts = bin_pairs(sample, np.ones(sample.n_subjects), len(times))[0, 0]
-        plots.surface(ax := canvas.axes(ax), pd.DataFrame(counts, times, times), "pairs of visits", counts=True)
+        plots.surface(
+            ax := canvas.axes(ax), pd.DataFrame(counts, times, times), "pairs of visits", counts=True
+        )
         return plots.titles(ax, "Design")
 
     def plot_curves(self, ax: Any = None, subjects: Any = None, alpha: float = 0.05) -> Any:
@@ -95,14 +103,22 @@ class Plotting(Inference, Prediction):
         limits = {}
         for k, position in enumerate(canvas.chosen_subjects(self._labels, subjects, first_score)):
             own, row = sample.take(np.array([position])), np.zeros(len(unit), np.intp)
-            covariates = np.array([np.interp(unit, own.time, x) for x in own.covariates.T]).reshape(-1, len(unit)).T
+            covariates = (
+                np.array([np.interp(unit, own.time, x) for x in own.covariates.T]).reshape(-1, len(unit)).T
+            )
             scores, covariance = self._subjects(self._labels[[position]], None, with_covariance=True)
-            curve = model.population(unit, covariates) + prediction.deviations(model, unit, scores.reported, row)
+            curve = model.population(unit, covariates) + prediction.deviations(
+                model, unit, scores.reported, row
+            )
             variance = prediction.subject_variance(
                 self._estimate, self._uncertainty, unit, covariates, row, scores, covariance
             )
-            limits[self._labels[position]] = symmetric_limits(pd.Series(curve, self.grid), np.sqrt(variance), self.df_resid, alpha)
-            plots.points(ax, self._axis.unit_times(own.time), own.value, canvas.colour(k), faint=own.n_rows > 100)
+            limits[self._labels[position]] = symmetric_limits(
+                pd.Series(curve, self.grid), np.sqrt(variance), self.df_resid, alpha
+            )
+            plots.points(
+                ax, self._axis.unit_times(own.time), own.value, canvas.colour(k), faint=own.n_rows > 100
+            )
         plots.bands(ax, limits)
         return plots.titles(ax, f"Curves by {self._reader.subject_name}", self._reader.value_name, self.grid)
 
@@ -123,19 +139,26 @@ class Plotting(Inference, Prediction):
     def plot_cv(self, ax: Any = None) -> Any:
         """The cross-validation curves that chose the bandwidths, each scaled to end at 1 at worst."""
         ax = canvas.axes(ax)
-        curves = {role: table.dropna(axis=1, how="all").iloc[:, -1].dropna() for role, table in self.cv_curves.items()}
+        curves = {
+            role: table.dropna(axis=1, how="all").iloc[:, -1].dropna()
+            for role, table in self.cv_curves.items()
+        }
         chosen = {} if self.bandwidths is None else self.bandwidths.to_dict()
         plots.criterion(ax, {role: curve / (curve.max() or 1) for role, curve in curves.items()}, chosen)
         if not curves:
             plots.nothing_to_show(ax, "The bandwidths were given")
         unit = self._axis.name if self._axis.origin is None else "days"
-        return plots.titles(ax, f"Cross-validation: {', '.join(curves)}", "held-out loss (scaled)", f"bandwidth ({unit})")
+        return plots.titles(
+            ax, f"Cross-validation: {', '.join(curves)}", "held-out loss (scaled)", f"bandwidth ({unit})"
+        )
 
     def plot_residuals(self, ax: Any = None) -> Any:
         """The residuals against time."""
         study = self.model._data("plot_residuals()")
         residuals = study.sample.value - self._fitted(study)
-        return plots.residuals(canvas.axes(ax), self._axis.unit_times(study.sample.time), residuals, self._reader.value_name)
+        return plots.residuals(
+            canvas.axes(ax), self._axis.unit_times(study.sample.time), residuals, self._reader.value_name
+        )
 
     def _component(self, name: str | int) -> str:
         return one_of("component", f"PC{name}" if is_count(name) else name, self._components)

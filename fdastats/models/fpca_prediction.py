@@ -58,7 +58,9 @@ class Prediction(Fitted):
             covariances = prediction.score_covariances(sample, self._estimate.model)
         k = self.n_components
         index = pd.MultiIndex.from_product([labels, self._components])
-        return pd.DataFrame(covariances[:, :k, :k].reshape(len(index), k) * self._axis.length, index, self._components)
+        return pd.DataFrame(
+            covariances[:, :k, :k].reshape(len(index), k) * self._axis.length, index, self._components
+        )
 
     def predict(self, exog: Any = None, observed: Any = None, which: str = "subject") -> pd.Series:
         """Predict the curve at each row of `exog`.
@@ -82,7 +84,9 @@ class Prediction(Fitted):
         rows, values, _, _ = self._predict(exog, observed, which, with_variance=False)
         return pd.Series(rows.spread(values), rows.index)
 
-    def get_prediction(self, exog: Any = None, observed: Any = None, which: str = "subject") -> PredictionResults:
+    def get_prediction(
+        self, exog: Any = None, observed: Any = None, which: str = "subject"
+    ) -> PredictionResults:
         """`predict` with limits, for the curve (`mean_ci`) and for a new reading (`obs_ci`).
 
         The limits allow for the scores' uncertainty, the components that were not retained and the
@@ -97,7 +101,9 @@ class Prediction(Fitted):
         values, variance, noise = map(rows.spread, columns)
         return PredictionResults(values, variance, noise, self.df_resid, "t", rows.index)
 
-    def _predict(self, exog: Any, observed: Any, which: str, with_variance: bool) -> tuple[Rows, Any, Any, Any]:
+    def _predict(
+        self, exog: Any, observed: Any, which: str, with_variance: bool
+    ) -> tuple[Rows, Any, Any, Any]:
         """The rows read, their predictions and, on request, the variances of the curve and the noise."""
         own = one_of("which", which, ["subject", "mean"]) == "subject"
         if observed is not None and not own:

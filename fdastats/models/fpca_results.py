@@ -49,7 +49,12 @@ class FPCAResults(Plotting):
         columns = {"coef": self.params, "std err": self.bse, "t": self.tvalues, "P>|t|": self.pvalues}
         criteria = {"Log-likelihood": self.llf, "AIC": self.aic, "BIC": self.bic}
         return fpca_summary.summarise(
-            self._reader, self._design, self._options, self._estimate, pd.DataFrame(columns).join(limits), criteria
+            self._reader,
+            self._design,
+            self._options,
+            self._estimate,
+            pd.DataFrame(columns).join(limits),
+            criteria,
         )
 
     def to_curves(self) -> Curves:
@@ -72,9 +77,13 @@ class FPCAResults(Plotting):
         self._options = replace(self._options, weighting=Weighting(self._options.weighting.name))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = {name: getattr(self, f"_{name}") for name in ("options", "estimate", "times", "labels", "scores")}
+        parts = {
+            name: getattr(self, f"_{name}") for name in ("options", "estimate", "times", "labels", "scores")
+        }
         computed = {name: vars(self)[name] for name in _FROM_VISITS if name in vars(self)}
-        return saving.reduce("fpca", parts | {"reader": self._reader, "study": self._study, "computed": computed})
+        return saving.reduce(
+            "fpca", parts | {"reader": self._reader, "study": self._study, "computed": computed}
+        )
 
     @classmethod
     def _restored(cls, reader: Reader, study: Study | None, computed: dict[str, Any], **parts: Any) -> Self:

@@ -113,14 +113,20 @@ class Smooth(CurveModel):
         wide = tables.Wide.read(frame)
         if weights is not None:
             if np.shape(weights) not in (wide.values.shape, wide.values.shape[1:]):
-                raise ValueError(f"weights must have one entry per column or per cell of the {wide.values.shape} table.")
+                raise ValueError(
+                    f"weights must have one entry per column or per cell of the {wide.values.shape} table."
+                )
             weights = np.broadcast_to(weights, wide.values.shape)[~np.isnan(wide.values)]
-        return cls._from_wide(wide, domain=domain, basis=basis, penalty=penalty, weights=weights, error_cov=error_cov)
+        return cls._from_wide(
+            wide, domain=domain, basis=basis, penalty=penalty, weights=weights, error_cov=error_cov
+        )
 
     def _prepare(self, study: Study, frame: pd.DataFrame, **options: Any) -> None:
         reader, sample = self._reader, study.sample
         if reader.formula.terms:
-            raise ValueError("Smooth takes no covariates: write 'value ~ curve(time, subject)'. FPCA takes them.")
+            raise ValueError(
+                "Smooth takes no covariates: write 'value ~ curve(time, subject)'. FPCA takes them."
+            )
         if sample.visits.max() < 2:
             raise ValueError(
                 f"No subject has two visits, so there is no curve to smooth. Check that {reader.subject_name!r} "
@@ -137,7 +143,9 @@ class Smooth(CurveModel):
                     f"rows out with domain=({wanted[0]}, {wanted[1]})."
                 )
             sample = replace(sample, time=((sample.time - low) / (high - low)).clip(0, 1))
-            self._attach(replace(reader, axis=reader.axis.between(*basis.ends)), replace(study, sample=sample))
+            self._attach(
+                replace(reader, axis=reader.axis.between(*basis.ends)), replace(study, sample=sample)
+            )
         self._setup = Setup(
             basis=basis,
             basis_given=given is not None,
@@ -152,7 +160,9 @@ class Smooth(CurveModel):
             order = len(BSpline(order=20, domain=(0, 1)).operator(2 if penalty is None else penalty)) + 1
             basis = BSpline(order=min(max(order, 4), 20))
         if not isinstance(basis, Basis):
-            raise ValueError(f"basis must be one of fdastats.basis's, such as basis.BSpline(20), not {basis!r}.")
+            raise ValueError(
+                f"basis must be one of fdastats.basis's, such as basis.BSpline(20), not {basis!r}."
+            )
         return basis.resolved(axis, sample)
 
     @property
@@ -161,7 +171,12 @@ class Smooth(CurveModel):
         return self._setup.basis
 
     def fit(
-        self, lam: Any = None, df: float | None = None, per_curve: bool = False, n_jobs: int | None = None, **unknown: Any
+        self,
+        lam: Any = None,
+        df: float | None = None,
+        per_curve: bool = False,
+        n_jobs: int | None = None,
+        **unknown: Any,
     ) -> SmoothResults:
         """Minimise each curve's weighted squared error plus lambda times its roughness.
 
@@ -183,11 +198,15 @@ class Smooth(CurveModel):
         """
         self._refuse_unknown(self.fit, unknown)
         study, setup = self._data("Fitting"), self._setup
-        tuning = _read_tuning(lam, df, per_curve, study.labels, setup.operator is not None or _smoothable(setup.basis))
+        tuning = _read_tuning(
+            lam, df, per_curve, study.labels, setup.operator is not None or _smoothable(setup.basis)
+        )
         if tuning.rule == "none":
             setup = replace(setup, operator=None)
         elif setup.operator is None:
-            setup = replace(setup, operator=setup.basis.operator(int(np.clip(setup.basis.highest_derivative, 1, 2))))
+            setup = replace(
+                setup, operator=setup.basis.operator(int(np.clip(setup.basis.highest_derivative, 1, 2)))
+            )
         with threads(n_jobs):
             solution = solve(setup, tuning, self._reader.axis, study.sample, study.labels)
         return SmoothResults(self, setup, tuning, solution, study.labels, n_jobs)
@@ -220,8 +239,14 @@ class Smooth(CurveModel):
         """
         self._refuse_unknown(self.fit_local, unknown)
         study, setup, chosen = self._data("Fitting"), self._setup, Kernel.named(kernel)
-        if setup.operator is not None or setup.error_cov is not None or (setup.basis_given and degree is not None):
-            raise ValueError("A local fit takes no penalty or error_cov, and either a basis or a degree. Leave them out.")
+        if (
+            setup.operator is not None
+            or setup.error_cov is not None
+            or (setup.basis_given and degree is not None)
+        ):
+            raise ValueError(
+                "A local fit takes no penalty or error_cov, and either a basis or a degree. Leave them out."
+            )
         if pd.api.types.is_list_like(bandwidth):
             raise ValueError(f"bandwidth must be 'cv' or one positive number, not {bandwidth!r}.")
         basis = setup.basis if setup.basis_given else None
@@ -230,7 +255,9 @@ class Smooth(CurveModel):
         smoother = LocalSmoother(chosen, 1.0, count("degree", 1 if degree is None else degree, 0, 5), basis)
         h = read_bandwidth(bandwidth, chosen, self._reader.axis.length)[0][0]
         with threads(n_jobs):
-            choice = Bandwidth(h) if h else leave_one_out_bandwidth(Series(study.sample, setup.weights), smoother)
+            choice = (
+                Bandwidth(h) if h else leave_one_out_bandwidth(Series(study.sample, setup.weights), smoother)
+            )
         return LocalSmoothResults(self, setup, replace(smoother, h=choice.value), choice, n_jobs)
 
 
@@ -246,16 +273,22 @@ def _read_tuning(lam: Any, df: Any, per_curve: Any, labels: pd.Index, penalised:
             raise ValueError("Give either lam or a number df, not both.")
         return Tuning("df", np.array([float(df)]), bool(per_curve))
     if isinstance(lam, str) or (lam is None and (penalised or per_curve)):
-        return Tuning(one_of("lam", "gcv" if lam is None else lam, ["gcv", "cv"]), np.empty(0), bool(per_curve))
+        return Tuning(
+            one_of("lam", "gcv" if lam is None else lam, ["gcv", "cv"]), np.empty(0), bool(per_curve)
+        )
     if isinstance(lam, pd.Series):
         lams = to_floats(lam, "lam")[positions_of(lam.index, labels)]
         if not (lams > 0).all():
             raise ValueError("Each subject's lam must be positive.")
         return Tuning("given", lams, True)
     if lam is not None and not (is_number(lam) and lam >= 0):
-        raise ValueError(f"lam must be 'gcv', 'cv', a number of at least 0, or a Series by subject, not {lam!r}.")
+        raise ValueError(
+            f"lam must be 'gcv', 'cv', a number of at least 0, or a Series by subject, not {lam!r}."
+        )
     if per_curve:
-        raise ValueError("per_curve=True chooses each curve's lambda. To give them yourself, pass a Series as lam.")
+        raise ValueError(
+            "per_curve=True chooses each curve's lambda. To give them yourself, pass a Series as lam."
+        )
     return Tuning("given" if lam else "none", np.array([float(lam or 0)]), False)
 
 
@@ -267,14 +300,20 @@ def _read_weights(weights: Any, frame: pd.DataFrame, study: Study) -> Floats:
         weights = frame[weights]
     if isinstance(weights, pd.Series) and not weights.index.equals(frame.index):
         if weights.index.has_duplicates:
-            raise ValueError("The index of weights differs from the table's. Pass their column's name instead.")
+            raise ValueError(
+                "The index of weights differs from the table's. Pass their column's name instead."
+            )
         weights = weights.reindex(frame.index)
     numbers = to_floats(weights, "weights")
     if len(numbers) != len(frame):
         raise ValueError(f"There are {len(numbers):,} weights for {len(frame):,} rows. Give one per row.")
     numbers = study.in_sample_order(numbers).copy()
     if bad := np.count_nonzero(~(numbers >= 0)):
-        raise ValueError(f"{bad:,} weight(s) are missing or negative. Use 0 for a visit that should not count.")
+        raise ValueError(
+            f"{bad:,} weight(s) are missing or negative. Use 0 for a visit that should not count."
+        )
     if (weightless := study.sample.per_subject(numbers) == 0).any():
-        raise ValueError(f"Every weight of subject {study.labels[weightless].tolist()[0]!r} is 0. Drop its rows.")
+        raise ValueError(
+            f"Every weight of subject {study.labels[weightless].tolist()[0]!r} is 0. Drop its rows."
+        )
     return numbers

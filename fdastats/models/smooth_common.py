@@ -28,7 +28,12 @@ class SmoothedCurves(Results):
 
     def __init__(self, model: CurveModel, params: Any, labels: pd.Index, n_jobs: int | None) -> None:
         super().__init__(model._for_results([]), params)
-        self._reader, self._axis, self._labels, self._n_jobs = model._reader, model._reader.axis, labels, n_jobs
+        self._reader, self._axis, self._labels, self._n_jobs = (
+            model._reader,
+            model._reader.axis,
+            labels,
+            n_jobs,
+        )
 
     def _pointwise(self, positions: Ints, unit: Floats, derivative: int = 0) -> Floats:
         """The curve at each of `positions`, at that row's time on the unit interval."""
@@ -68,22 +73,32 @@ class SmoothedCurves(Results):
         """
         rows = self.model._data("predict() without exog").rows() if exog is None else self._reader.rows(exog)
         with threads(self._n_jobs):
-            values = self._pointwise(positions_of(self._labels, rows.labels)[rows.codes], rows.time, derivative)
+            values = self._pointwise(
+                positions_of(self._labels, rows.labels)[rows.codes], rows.time, derivative
+            )
         return pd.Series(rows.spread(values), rows.index)
 
     def plot_curves(self, ax: Any = None, subjects: Any = None, derivative: int = 0) -> Any:
         """Subjects' curves over their visits, or a derivative. By default four subjects are drawn."""
         ax, study, times = canvas.axes(ax), self.model._study, self._axis.even_times(401)
-        size = study.sample.per_subject(study.sample.value) / study.sample.visits if study else self.sse.to_numpy()
+        size = (
+            study.sample.per_subject(study.sample.value) / study.sample.visits
+            if study
+            else self.sse.to_numpy()
+        )
         limits = {}
         for k, position in enumerate(canvas.chosen_subjects(self._labels, subjects, size)):
             limits[self._labels[position]] = self._drawn(position, times, derivative)
             if study and not derivative:
                 own = study.sample.take(np.array([position]))
-                plots.points(ax, self._axis.unit_times(own.time), own.value, canvas.colour(k), own.n_rows > 100)
+                plots.points(
+                    ax, self._axis.unit_times(own.time), own.value, canvas.colour(k), own.n_rows > 100
+                )
         plots.bands(ax, limits, labelled=self._reader.formula.subject is not None)
         title = f"Derivative {derivative}" if derivative else "Curves"
-        per = f" per {self._axis.name if self._axis.origin is None else 'day'}" + (f"^{derivative}" if derivative > 1 else "")
+        per = f" per {self._axis.name if self._axis.origin is None else 'day'}" + (
+            f"^{derivative}" if derivative > 1 else ""
+        )
         return plots.titles(ax, title, self._reader.value_name + (per if derivative else ""), times)
 
     def plot_residuals(self, ax: Any = None) -> Any:
@@ -123,11 +138,17 @@ class SmoothedCurves(Results):
     def _by_subject(self, values: Floats, name: str) -> pd.Series:
         return pd.Series(values, self._labels, name=name, copy=True)
 
-    def _summary(self, title: str, facts: dict[str, Any], by_curve: list[pd.Series], notes: list[str]) -> Summary:
+    def _summary(
+        self, title: str, facts: dict[str, Any], by_curve: list[pd.Series], notes: list[str]
+    ) -> Summary:
         table = pd.concat(by_curve, axis=1)
         if len(table) == 1:
             section = Section("Fit", table.set_axis(["curve"]))
         else:
-            spread = table.quantile([0, 0.25, 0.5, 0.75, 1]).T.set_axis(["min", "25%", "median", "75%", "max"], axis=1)
+            spread = table.quantile([0, 0.25, 0.5, 0.75, 1]).T.set_axis(
+                ["min", "25%", "median", "75%", "max"], axis=1
+            )
             section = Section("Fit by curve", spread)
-        return Summary(title, [Section.facts("Design", self._design.facts(self._reader) | facts), section], notes)
+        return Summary(
+            title, [Section.facts("Design", self._design.facts(self._reader) | facts), section], notes
+        )

@@ -31,7 +31,12 @@ class LocalSmoothResults(SmoothedCurves):
     """
 
     def __init__(
-        self, model: CurveModel, setup: Setup, smoother: LocalSmoother, choice: Bandwidth, n_jobs: int | None = None
+        self,
+        model: CurveModel,
+        setup: Setup,
+        smoother: LocalSmoother,
+        choice: Bandwidth,
+        n_jobs: int | None = None,
     ) -> None:
         self._study = model._data("A local fit")
         super().__init__(model, None, self._study.labels, n_jobs)
@@ -91,11 +96,15 @@ class LocalSmoothResults(SmoothedCurves):
 
     def remove_data(self) -> None:
         """Refused: a local fit is nothing without its visits."""
-        raise ValueError("A local fit is computed from the visits, so they cannot be removed. Keep curves(times).")
+        raise ValueError(
+            "A local fit is computed from the visits, so they cannot be removed. Keep curves(times)."
+        )
 
     def _checked(self, derivative: int) -> int:
         if count("derivative", derivative, 0) > self._smoother.degree and not self._smoother.basis:
-            raise ValueError(f"Derivative {derivative} needs a local polynomial of degree={derivative + 1}, or at least {derivative}.")
+            raise ValueError(
+                f"Derivative {derivative} needs a local polynomial of degree={derivative + 1}, or at least {derivative}."
+            )
         return derivative
 
     def _pointwise(self, positions: Ints, unit: Floats, derivative: int = 0) -> Floats:
@@ -106,7 +115,9 @@ class LocalSmoothResults(SmoothedCurves):
     def _at_visits(self) -> Floats:
         sample = self._study.sample
         with threads(self._n_jobs):
-            return self._smoother.pointwise(self._series, sample.per_row(np.arange(sample.n_subjects)), sample.time)
+            return self._smoother.pointwise(
+                self._series, sample.per_row(np.arange(sample.n_subjects)), sample.time
+            )
 
     @cached_property
     def _fitted(self) -> Floats:
@@ -117,7 +128,9 @@ class LocalSmoothResults(SmoothedCurves):
         return self._by_subject(self._study.sample.per_subject(weights * by_row), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = {name: getattr(self, f"_{name}") for name in ("setup", "smoother", "choice", "reader", "study")}
+        parts = {
+            name: getattr(self, f"_{name}") for name in ("setup", "smoother", "choice", "reader", "study")
+        }
         return saving.reduce("local_smooth", parts)
 
     @classmethod

@@ -47,7 +47,13 @@ class SmoothResults(SmoothedCurves):
     """
 
     def __init__(
-        self, model: CurveModel, setup: Setup, tuning: Tuning, solution: Solution, labels: pd.Index, n_jobs: int | None = None
+        self,
+        model: CurveModel,
+        setup: Setup,
+        tuning: Tuning,
+        solution: Solution,
+        labels: pd.Index,
+        n_jobs: int | None = None,
     ) -> None:
         params = pd.DataFrame(solution.coefficients, labels)
         super().__init__(model, params, labels, n_jobs)
@@ -69,7 +75,9 @@ class SmoothResults(SmoothedCurves):
         choice = self._solution.choice
         if choice is None:
             return None
-        return pd.DataFrame({"df": choice.df, self._tuning.rule: choice.criterion}, pd.Index(choice.candidates, name="lam"))
+        return pd.DataFrame(
+            {"df": choice.df, self._tuning.rule: choice.criterion}, pd.Index(choice.candidates, name="lam")
+        )
 
     def standard_errors(self, times: Any = None, derivative: int = 0) -> pd.DataFrame:
         """Subjects by times: the pointwise standard errors of the curves, or of a derivative.
@@ -78,7 +86,9 @@ class SmoothResults(SmoothedCurves):
         """
         return self._standard_errors(np.arange(self.n_subjects), times, derivative)
 
-    def bands(self, subject: Any = None, times: Any = None, derivative: int = 0, alpha: float = 0.05) -> pd.DataFrame:
+    def bands(
+        self, subject: Any = None, times: Any = None, derivative: int = 0, alpha: float = 0.05
+    ) -> pd.DataFrame:
         """One curve, or a derivative, with pointwise limits: the columns estimate, lower and upper."""
         position = self._position(subject)
         estimate = self.curves[self._labels[[position]]](times, derivative).iloc[0]
@@ -94,7 +104,9 @@ class SmoothResults(SmoothedCurves):
         copies = series.take(np.zeros(m, np.intp))
         impulses = replace(copies, sample=copies.sample.with_values(np.eye(m).ravel()))
         with threads(self._n_jobs):
-            responses = self._setup.problem(impulses, pd.RangeIndex(m)).coefficients(self._lams(np.array([position])))
+            responses = self._setup.problem(impulses, pd.RangeIndex(m)).coefficients(
+                self._lams(np.array([position]))
+            )
         times = self._axis.to_times(series.sample.time)
         return pd.DataFrame(self.basis.design(series.sample.time) @ responses.T, times, times)
 
@@ -107,7 +119,9 @@ class SmoothResults(SmoothedCurves):
         if not len(labels):
             raise ValueError("The table has no complete row inside the domain.")
         if self._setup.weights is not None:
-            raise ValueError("This fit has weights, which new visits lack. Fit them with Smooth, fit.basis and fit.lam.")
+            raise ValueError(
+                "This fit has weights, which new visits lack. Fit them with Smooth, fit.basis and fit.lam."
+            )
         tuning = self._tuning
         if not tuning.per_curve or tuning.rule == "given":
             known = positions_of(self._labels, labels) if tuning.per_curve else np.arange(1)
@@ -119,9 +133,14 @@ class SmoothResults(SmoothedCurves):
     def summary(self) -> Summary:
         """The report of the fit. Print it, or use its ``as_html()``, ``as_latex()``, ``as_csv()`` or ``frames``."""
         setup, tuning, solution = self._setup, self._tuning, self._solution
-        errors = [name for name, given in (("weighted", setup.weights), ("correlated", setup.error_cov)) if given is not None]
+        errors = [
+            name
+            for name, given in (("weighted", setup.weights), ("correlated", setup.error_cov))
+            if given is not None
+        ]
         facts = {
-            "Basis": type(self.basis).__name__ + (f", order {self.basis.order}" if isinstance(self.basis, bases.BSpline) else ""),
+            "Basis": type(self.basis).__name__
+            + (f", order {self.basis.order}" if isinstance(self.basis, bases.BSpline) else ""),
             "Basis size": len(self.basis),
             "Penalty": _describe(setup.operator),
             "Lambda": "per curve" if tuning.per_curve else self.lam,
@@ -131,11 +150,15 @@ class SmoothResults(SmoothedCurves):
         notes = []
         if solution.choice and solution.choice.at_edge:
             which = f"For {solution.choice.at_edge:,} curve(s), lambda" if tuning.per_curve else "Lambda"
-            notes.append(f"{which} is at the edge of the search: the fit is as smooth, or as rough, as it can be.")
+            notes.append(
+                f"{which} is at the edge of the search: the fit is as smooth, or as rough, as it can be."
+            )
         if solution.n_short:
             notes.append(f"{solution.n_short:,} curve(s) have too few times to smooth, and are interpolated.")
         if self._design.visits[1] < 6:
-            notes.append("With so few visits per subject, FPCA gives better curves: it borrows across subjects.")
+            notes.append(
+                "With so few visits per subject, FPCA gives better curves: it borrows across subjects."
+            )
         by_curve = [self.df, self.sse, self.gcv, self.sigma2, *([self.lam] if tuning.per_curve else [])]
         return self._summary("Basis Smoothing", facts, by_curve, notes)
 
@@ -148,7 +171,9 @@ class SmoothResults(SmoothedCurves):
             plots.criterion(ax, {rule: self.path[rule]}, {} if self._tuning.per_curve else {rule: self.lam})
             if self.path[rule].min() > 0:
                 ax.set_yscale("log")
-        return plots.titles(ax, "Choice of lambda", f"average {rule.upper()}" if self.path is not None else "", "lambda")
+        return plots.titles(
+            ax, "Choice of lambda", f"average {rule.upper()}" if self.path is not None else "", "lambda"
+        )
 
     def remove_data(self) -> None:
         """Drop the visits. The curves, `predict` and `summary` still work; standard errors do not."""
@@ -185,11 +210,18 @@ class SmoothResults(SmoothedCurves):
         known, variances = ~np.isnan(numbers), np.full((len(positions), len(numbers)), np.nan)
         with threads(self._n_jobs):
             problem = self._setup.problem(self._series("Standard errors", positions), self._labels[positions])
-            variances[:, known] = problem.variances(self._lams(positions), self.basis.design(numbers[known], derivative))
-        return pd.DataFrame(np.sqrt(variances * self.sigma2.to_numpy()[positions, None]), self._labels[positions], index)
+            variances[:, known] = problem.variances(
+                self._lams(positions), self.basis.design(numbers[known], derivative)
+            )
+        return pd.DataFrame(
+            np.sqrt(variances * self.sigma2.to_numpy()[positions, None]), self._labels[positions], index
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = {name: getattr(self, f"_{name}") for name in ("setup", "tuning", "solution", "labels", "design", "reader")}
+        parts = {
+            name: getattr(self, f"_{name}")
+            for name in ("setup", "tuning", "solution", "labels", "design", "reader")
+        }
         return saving.reduce("smooth", parts | {"study": self.model._study})
 
     @classmethod
@@ -220,5 +252,8 @@ saving.register(
     derivative_basis=Derivative,
     **{f"{name.lower()}_basis": getattr(bases, name) for name in bases.__all__ if name != "Basis"},
 )
-copyreg.pickle(Curves, lambda c: saving.reduce("curves", {"basis": c.basis, "coefficients": c.coefficients, "axis": c._axis}))
+copyreg.pickle(
+    Curves,
+    lambda c: saving.reduce("curves", {"basis": c.basis, "coefficients": c.coefficients, "axis": c._axis}),
+)
 copyreg.pickle(CurvesPCA, lambda pca: saving.reduce("curves_pca", dict(vars(pca))))

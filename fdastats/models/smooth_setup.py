@@ -36,7 +36,11 @@ class ErrorCovariance:
     def of(cls, given: Any) -> "ErrorCovariance | None":
         if given is None or isinstance(given, cls):
             return given
-        return cls(pickled=cloudpickle.dumps(given)) if callable(given) else cls(matrix=np.array(given, dtype=float))
+        return (
+            cls(pickled=cloudpickle.dumps(given))
+            if callable(given)
+            else cls(matrix=np.array(given, dtype=float))
+        )
 
     def __call__(self, times: Floats) -> Floats:
         if self.rho is not None:
@@ -105,4 +109,6 @@ def solve(setup: Setup, tuning: Tuning, axis: TimeAxis, sample: Sample, labels: 
         lams = choice.lams if choice else np.zeros(len(labels) if tuning.per_curve else 1)
     path, n_short = problem.path(lams[None]), int(problem.short.sum())
     counts = problem.series.counts
-    return Solution(lams, problem.coefficients(lams), path.df[0], path.sse[0], path.gcv[0], counts, n_short, choice)
+    return Solution(
+        lams, problem.coefficients(lams), path.df[0], path.sse[0], path.gcv[0], counts, n_short, choice
+    )

@@ -36,7 +36,9 @@ def axes(ax: Any = None) -> Any:
 def panels(ax: Any, rows: int, columns: int) -> list[Any]:
     """Axes for a page of panels: on a new figure, as given, or in the place of the one Axes given."""
     if ax is None:
-        return list(pyplot().subplots(rows, columns, figsize=(5 * columns, 3.7 * rows), layout="constrained")[1].flat)
+        return list(
+            pyplot().subplots(rows, columns, figsize=(5 * columns, 3.7 * rows), layout="constrained")[1].flat
+        )
     if np.size(ax) == 1:
         ax = np.ravel(ax)[0]
         ax.set_axis_off()

@@ -68,7 +68,9 @@ class Design:
 def rates_table(rates: Rates) -> pd.DataFrame:
     """Each bound's bias and variance parts, and their total."""
     parts = {"bias": rates.bias, "variance": rates.variance}
-    table = pd.DataFrame({part: {row: sum(t.values()) for row, t in terms.items()} for part, terms in parts.items()})
+    table = pd.DataFrame(
+        {part: {row: sum(t.values()) for row, t in terms.items()} for part, terms in parts.items()}
+    )
     return table.assign(total=table["bias"] + table["variance"])
 
 
@@ -90,19 +92,25 @@ def summarise(
 
     n_effects = len(reader.formula.names)
     if n_effects:
-        sections.append(Section("Covariate effects", parameters.iloc[:n_effects], {"t": ".2f", "P>|t|": ".3f"}))
+        sections.append(
+            Section("Covariate effects", parameters.iloc[:n_effects], {"t": ".2f", "P>|t|": ".3f"})
+        )
         notes.append("Standard errors allow for correlation within a subject.")
     variances = parameters.drop(columns=["t", "P>|t|"])
     if estimate.retained:
         shares = estimate.kept.eigenvalues / estimate.spectrum.sum()
-        table = variances.iloc[n_effects:-1].rename(columns={"coef": "eigenvalue"}, index=lambda name: name[:-4])
+        table = variances.iloc[n_effects:-1].rename(
+            columns={"coef": "eigenvalue"}, index=lambda name: name[:-4]
+        )
         table = table.assign(explained=shares, cumulative=shares.cumsum())
         sections.append(Section("Components", table, {"explained": ".1%", "cumulative": ".1%"}))
     noise = variances.iloc[-1:].rename(columns={"coef": "sigma2"}).set_axis(["likelihood (in use)"])
     noise = noise.reindex([*noise.index, "moment", "trimmed"])
     noise.loc[["moment", "trimmed"], "sigma2"] = estimate.noise["moment"], estimate.noise["trimmed"]
     sections += [Section("Noise variance", noise), *method_sections]
-    return Summary("Functional Principal Component Analysis", sections, _data_notes(reader, design, estimate) + notes)
+    return Summary(
+        "Functional Principal Component Analysis", sections, _data_notes(reader, design, estimate) + notes
+    )
 
 
 def _rank_rule(asked: Any) -> str:
@@ -123,7 +131,9 @@ def _data_notes(reader: Reader, design: Design, estimate: Estimate) -> list[str]
         )
     if design.schedule:
         times = ", ".join(show(time, ".6g") for time in reader.axis.to_times(np.array(design.schedule)))
-        notes.append(f"Visits fall on {len(design.schedule)} times ({times}). Values between them are interpolated.")
+        notes.append(
+            f"Visits fall on {len(design.schedule)} times ({times}). Values between them are interpolated."
+        )
     return notes
 
 
@@ -144,17 +154,24 @@ def _local_linear(
         "widened": [*details.widened, np.nan],
     }
     terms = {row: details.rates.bias[row] | variance for row, variance in details.rates.variance.items()}
-    rates = rates_table(details.rates).assign(**{"dominant term": [max(t, key=t.get) for t in terms.values()]})
-    sections = [Section("Bandwidths", pd.DataFrame(bandwidths, roles), {"widened": ".0%"}), Section("Rate bounds", rates)]
+    rates = rates_table(details.rates).assign(
+        **{"dominant term": [max(t, key=t.get) for t in terms.values()]}
+    )
+    sections = [
+        Section("Bandwidths", pd.DataFrame(bandwidths, roles), {"widened": ".0%"}),
+        Section("Rate bounds", rates),
+    ]
     notes = [
         f"The {role.split()[0]} bandwidth is at the edge of the search: the {b.edge} that was tried."
         for role, b in zip(roles, details.bandwidths)
         if b.edge
     ]
+    if (gaps := max(map(len, details.gaps))) and not design.schedule:
+        notes.append(f"Values are interpolated across {gaps} gap(s) in time with no visits.")
     if details.refined:
         notes.append(
-            "Subjects differ by far more than the noise, so the covariance within the leading components was "
-            "estimated again by likelihood. Give the bandwidths to get the plain smoother."
+            "The covariance within the leading components was estimated again by likelihood, because visits "
+            "are far apart or subjects differ by far more than the noise."
         )
     if any(details.widened):
         notes.append("'widened' is the share of the grid where thin windows were widened.")

@@ -63,7 +63,9 @@ def points(ax: Any, x: Any, y: Any, shade: Any = GREY, faint: bool = True) -> No
     ax.scatter(x, y, s=size, color=shade, alpha=alpha, linewidths=0, rasterized=len(y) > 2000)
 
 
-def surface(ax: Any, values: pd.DataFrame, label: str, limit: float | None = None, counts: bool = False) -> None:
+def surface(
+    ax: Any, values: pd.DataFrame, label: str, limit: float | None = None, counts: bool = False
+) -> None:
     """A surface over time by time. Its colours diverge from zero, unless it holds counts."""
     cells = np.ma.masked_invalid(values.to_numpy())
     if counts:
@@ -84,7 +86,9 @@ def modes(ax: Any, mean: pd.Series, shift: pd.Series, label: str) -> None:
     """The mean, and the mean plus and minus a shift."""
     x = positions(mean.index)
     styles = [(1, ORANGE, "--"), (0, "black", "-"), (-1, BLUE, ":")]
-    drawn = [ax.plot(x, (mean + sign * shift).to_numpy(), color=c, linestyle=style)[0] for sign, c, style in styles]
+    drawn = [
+        ax.plot(x, (mean + sign * shift).to_numpy(), color=c, linestyle=style)[0] for sign, c, style in styles
+    ]
     legend(ax, drawn, [f"mean + {label}", "mean", f"mean \N{MINUS SIGN} {label}"])
 
 

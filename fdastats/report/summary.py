@@ -63,7 +63,9 @@ class Section:
     @classmethod
     def facts(cls, title: str, facts: Mapping[str, Any], spec: str = ".4g") -> "Section":
         """A list of named facts, which the text form sets in two columns."""
-        return cls(title, pd.Series(facts, name="value", dtype=object).to_frame(), {"value": spec}, has_header=False)
+        return cls(
+            title, pd.Series(facts, name="value", dtype=object).to_frame(), {"value": spec}, has_header=False
+        )
 
     def rows(self) -> list[list[str]]:
         """The cells as text, row labels first, under a header row if there is one."""

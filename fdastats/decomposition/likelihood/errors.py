@@ -38,7 +38,9 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
     correction = scaling.scale * design @ cautious.fixed_step()[0][:size]
     fixed = _root(fixed_covariance) * scaling.scale
     effect_errors = fixed[:, size:] / scaling.covariate_scales
-    effect_errors *= np.sqrt(_effect_inflation(sample, estimate, point, fixed_covariance, random) * n / max(n - 1, 1))
+    effect_errors *= np.sqrt(
+        _effect_inflation(sample, estimate, point, fixed_covariance, random) * n / max(n - 1, 1)
+    )
 
     duals = design.T @ model.duals
     factor = variance_factor(point, scaling)
@@ -46,7 +48,9 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
     value_errors, function_errors = eigenpair_changes(
         model.eigenvalues, functions, duals, factor * _applied(point, random, duals)
     )
-    errors = np.column_stack([value_errors, random[:, -1] * scaling.scale**2]) * np.sqrt(_variance_inflation(sample, model))
+    errors = np.column_stack([value_errors, random[:, -1] * scaling.scale**2]) * np.sqrt(
+        _variance_inflation(sample, model)
+    )
     errors = errors[:, [*range(estimate.retained), -1]]
     # Each eigenfunction is used on its own, so its errors fit into as many rows as there are splines.
     compact = np.linalg.qr(function_errors.transpose(2, 0, 1), mode="r") @ design.T
@@ -68,7 +72,10 @@ def _with_weaker_mean_prior(point: Point) -> Point:
     They use a wider one, which also leaves the mean free along the components.
     """
     root = np.linalg.inv(point.mean_prior.whitener)
-    loadings, sampling = point.parameters.loadings, point.likelihood.covariance(point.parameters) / len(point.at.by_subject)
+    loadings, sampling = (
+        point.parameters.loadings,
+        point.likelihood.covariance(point.parameters) / len(point.at.by_subject),
+    )
     wider = 10 * root @ root.T + loadings.T @ loadings + sampling
     return replace(point, mean_prior=Prior.of(wider))
 
@@ -88,7 +95,9 @@ def _applied(point: Point, changes: Floats, duals: Floats) -> Floats:
     return of_loadings.swapaxes(1, 2) @ (loadings @ duals) + loadings.T @ (of_loadings @ duals) + of_serial
 
 
-def _effect_inflation(sample: Sample, estimate: Estimate, point: Point, covariance: Floats, random: Floats) -> Floats:
+def _effect_inflation(
+    sample: Sample, estimate: Estimate, point: Point, covariance: Floats, random: Floats
+) -> Floats:
     """The factor on each effect's model variance: for the sandwich or, if that is less, for the error
     in the loadings (`random`), which counts twice as in Kenward and Roger's correction."""
     model, size, standard = estimate.model, point.size, point.likelihood.sample
@@ -96,7 +105,9 @@ def _effect_inflation(sample: Sample, estimate: Estimate, point: Point, covarian
         return np.empty(0)
     weights = point.likelihood.splines.at(sample.time, covariance[:size, size:])
     weights += standard.covariates @ covariance[size:, size:]
-    own = deviations(model, sample.time, conditional_scores(sample, model), sample.per_row(np.arange(sample.n_subjects)))
+    own = deviations(
+        model, sample.time, conditional_scores(sample, model), sample.per_row(np.arange(sample.n_subjects))
+    )
     solved = (model.residuals(sample) - own) / model.sigma2  # V^-1 times the residuals
     influence = sample.per_subject(weights * solved[:, None]) * estimate.details.scaling.scale
 

@@ -142,7 +142,9 @@ def _start(tuner: Tuner, grid: Grid | None) -> tuple[Scaling, Splines, Parameter
     rough = tuner.rough_model(residuals, 0.15).leading(min(MOST_RANK // 2, sample.n_subjects - 1))
     scale = max(float(residuals.value.std()), 1e3 * np.sqrt(tuner.floor))
     level = float(values.value.mean())
-    scaling = Scaling(tuner.offset + level, scale, sample.covariates.mean(axis=0), sample.covariates.std(axis=0))
+    scaling = Scaling(
+        tuner.offset + level, scale, sample.covariates.mean(axis=0), sample.covariates.std(axis=0)
+    )
 
     ends = (0, 1) if grid is None else (min(0, grid.points[0]), max(1, grid.points[-1]))
     splines = Splines.for_sample(sample, _INTERVALS, *ends)
@@ -166,7 +168,11 @@ def _components(point: Point, scaling: Scaling, grid: Grid) -> tuple[Components,
     mean = scaling.centre + scaling.scale * design @ parameters.fixed[:size]
     effects = scaling.scale * parameters.fixed[size:] / scaling.covariate_scales
     values = spectrum[: functions.shape[1]]
-    return Components(grid, mean, effects, scaling.covariate_means, values, functions, sigma2), spectrum, covariance
+    return (
+        Components(grid, mean, effects, scaling.covariate_means, values, functions, sigma2),
+        spectrum,
+        covariance,
+    )
 
 
 def variance_factor(point: Point, scaling: Scaling) -> float:

@@ -128,11 +128,15 @@ class Likelihood:
         deviances = []
 
         def parts() -> Iterator[tuple[Floats, ...]]:
-            for deviance, *sums in each(lambda piece: _sums(piece, parameters, covariance, serial), self.pieces):
+            for deviance, *sums in each(
+                lambda piece: _sums(piece, parameters, covariance, serial), self.pieces
+            ):
                 deviances.append(deviance)
                 yield tuple(sums)
 
-        traces, crossed, noise, projected, outer, precision, squared, between, with_serial, among = added(parts())
+        traces, crossed, noise, projected, outer, precision, squared, between, with_serial, among = added(
+            parts()
+        )
         (trace, trace_squared), by_subject = traces, -np.concatenate(deviances) / 2
 
         # The rows that were rotated out are pure noise.
@@ -146,7 +150,9 @@ class Likelihood:
 
         pull = (outer - precision) / 2
         flat_serial = self.serial_covariances.reshape(len(parameters.serial), -1)
-        gradient = np.concatenate([2 * (loadings @ pull).ravel(), flat_serial @ pull.ravel(), [noise_gradient / 2]])
+        gradient = np.concatenate(
+            [2 * (loadings @ pull).ravel(), flat_serial @ pull.ravel(), [noise_gradient / 2]]
+        )
         cut, rows = loadings.size, loadings.size + wanted
         information = np.zeros((len(gradient), len(gradient)))
         information[rows, :cut] = with_serial
@@ -161,7 +167,9 @@ class Likelihood:
         fixed_information[:size, :size], fixed_information[size:, size:] = precision, crossed[1:, 1:]
         fixed_information[size:, :size], fixed_information[:size, size:] = projected[1:], projected[1:].T
         fixed_gradient = np.concatenate([projected[0], crossed[0, 1:]])
-        return Derivatives(value, by_subject, fixed_gradient, fixed_information, gradient, information, pull, precision)
+        return Derivatives(
+            value, by_subject, fixed_gradient, fixed_information, gradient, information, pull, precision
+        )
 
     def misfit(self, parameters: Parameters) -> Floats:
         """`Splines.misfit` of the values less each subject's predicted curve."""
@@ -169,9 +177,14 @@ class Likelihood:
 
         def of_piece(k: int) -> Floats:
             part = self.sample.part(self.runs[k])
-            curves = parameters.fixed[:size] + self.pieces[k].solve(parameters, covariance)[1][1][:, 0] @ covariance
+            curves = (
+                parameters.fixed[:size]
+                + self.pieces[k].solve(parameters, covariance)[1][1][:, 0] @ covariance
+            )
             first, values = self.splines.rows(part.time)
-            own = np.lib.stride_tricks.sliding_window_view(curves, 4, axis=1)[part.per_row(np.arange(len(curves))), first]
+            own = np.lib.stride_tricks.sliding_window_view(curves, 4, axis=1)[
+                part.per_row(np.arange(len(curves))), first
+            ]
             fitted = np.einsum("ij,ij->i", values, own) + part.covariates @ parameters.fixed[size:]
             return self.splines.misfit(part, part.value - fitted)
 
@@ -180,7 +193,9 @@ class Likelihood:
     def _compressed(self, run: slice) -> _Piece:
         part = self.sample.part(run)
         columns = np.column_stack([part.value, part.covariates])
-        return _Piece(*_loops.compress(*self.splines.rows(part.time), columns, part.starts, self.splines.size))
+        return _Piece(
+            *_loops.compress(*self.splines.rows(part.time), columns, part.starts, self.splines.size)
+        )
 
 
 def _sums(piece: _Piece, parameters: Parameters, covariance: Floats, serial: Floats) -> tuple[Floats, ...]:
@@ -199,7 +214,9 @@ def _sums(piece: _Piece, parameters: Parameters, covariance: Floats, serial: Flo
     n, stacked = len(inner), inner.reshape(-1, size)
     applied = (stacked @ parameters.loadings.T).reshape(n, size, rank)  # M W
     reduced = (parameters.loadings @ applied).reshape(n, rank * rank)  # W' M W
-    straight = (reduced.T @ inner.reshape(n, size * size)).reshape(rank, rank, size, size).transpose(0, 2, 1, 3)
+    straight = (
+        (reduced.T @ inner.reshape(n, size * size)).reshape(rank, rank, size, size).transpose(0, 2, 1, 3)
+    )
     flat = applied.reshape(n, size * rank)
     swapped = (flat.T @ flat).reshape(size, rank, size, rank).transpose(3, 0, 1, 2)
     between = (straight + swapped).reshape(rank * size, rank * size)
@@ -211,4 +228,16 @@ def _sums(piece: _Piece, parameters: Parameters, covariance: Floats, serial: Flo
         among[j] = serial.reshape(len(serial), -1) @ sandwich.ravel()
     noise, own = solved[:, 0] @ solved[:, 0], projected[:, 0]
     squared = spread.T @ spread
-    return deviance, traces, columns.T @ solved, noise, projected.sum(axis=0), own.T @ own, precision, squared, between, with_serial, among
+    return (
+        deviance,
+        traces,
+        columns.T @ solved,
+        noise,
+        projected.sum(axis=0),
+        own.T @ own,
+        precision,
+        squared,
+        between,
+        with_serial,
+        among,
+    )

@@ -90,7 +90,10 @@ class Priors:
     def __init__(self, splines: Splines) -> None:
         self.splines = splines
         octaves = np.log2(1 / np.diff(splines.breaks).min()) + 0.01
-        fine, coarse = 2.0 ** -np.arange(-1.5, max(octaves, 2), 0.5), 2.0 ** -np.arange(-1, max(octaves - 1, 2))
+        fine, coarse = (
+            2.0 ** -np.arange(-1.5, max(octaves, 2), 0.5),
+            2.0 ** -np.arange(-1, max(octaves - 1, 2)),
+        )
         self.shapes = np.concatenate(
             [
                 _covariances(splines, _squared_exponential, fine),
@@ -114,7 +117,9 @@ class Priors:
         others = np.delete(loadings, k, axis=0)
         return self._best(loadings[k], loadings[k], gradient, information, _MIXING * others.T @ others)
 
-    def _best(self, coefficients: Floats, sized: Floats, gradient: Floats, information: Floats, shared: Floats) -> Prior:
+    def _best(
+        self, coefficients: Floats, sized: Floats, gradient: Floats, information: Floats, shared: Floats
+    ) -> Prior:
         """The prior of greatest marginal likelihood, under a quadratic model of the log-likelihood.
 
         Candidates are scaled to the mean square of `sized`, and the covariance `shared` is added to each.

@@ -21,7 +21,9 @@ def solve(matrix: Floats, right: Floats) -> Floats:
     if not right.size:
         return right
     scale = 1 / np.sqrt(np.maximum(np.diag(matrix), 1e-300))
-    return (scale * linalg.cho_solve((_factor(matrix, scale), True), (scale * right.T).T, check_finite=False).T).T
+    return (
+        scale * linalg.cho_solve((_factor(matrix, scale), True), (scale * right.T).T, check_finite=False).T
+    ).T
 
 
 def log_det(matrix: Floats) -> float:
@@ -111,7 +113,9 @@ class Point:
     @property
     def free(self) -> np.ndarray:
         """Which of the covariance's parameters are in the model."""
-        return np.concatenate([np.ones(self.parameters.loadings.size, bool), self.parameters.serial > 0, [True]])
+        return np.concatenate(
+            [np.ones(self.parameters.loadings.size, bool), self.parameters.serial > 0, [True]]
+        )
 
     @cached_property
     def turns(self) -> Floats:

@@ -24,7 +24,13 @@ def most_splines(n_subjects: int) -> int:
 def best_model(likelihood: Likelihood, start: Parameters) -> tuple[Point, int]:
     """Climb from `start`, trying each kind of change until none helps. Also count the iterations."""
     point = _settled(Point.start(likelihood, start))
-    moves: list[Callable[[Point], Point | None]] = [_more_knots, _with_serial, _fewer, _without_serial, _one_more]
+    moves: list[Callable[[Point], Point | None]] = [
+        _more_knots,
+        _with_serial,
+        _fewer,
+        _without_serial,
+        _one_more,
+    ]
     bases, failures, turn = {likelihood}, 0, 0
     with progress("Likelihood fit: models tried") as bar:
         while failures < len(moves) and turn < 150:
@@ -68,12 +74,16 @@ def _with_serial(point: Point) -> Point | None:
     at = point.likelihood(old, every_serial=True)
     shared = at.information[free][:, ~free]
     explained = np.einsum("ij,ij->j", shared, point.solve_free(shared, free))
-    information = np.maximum(np.diag(at.information)[~free] - explained, 1e-6 * np.diag(at.information)[~free])
+    information = np.maximum(
+        np.diag(at.information)[~free] - explained, 1e-6 * np.diag(at.information)[~free]
+    )
     z = at.gradient[~free] / np.sqrt(information + 1e-300)
     if z.max() < 1.8:
         return None
     best, serial = np.argmax(z), old.serial.copy()
-    serial[np.flatnonzero(serial == 0)[best]] = at.gradient[~free][best] / np.diag(at.information)[~free][best]
+    serial[np.flatnonzero(serial == 0)[best]] = (
+        at.gradient[~free][best] / np.diag(at.information)[~free][best]
+    )
     trial = _settled(point.moved(replace(old, serial=serial)))
     # A serial term earns its place mostly by making small components needless.
     while (fewer := _fewer(trial)) is not None and fewer.lead_over(trial) > 0:
@@ -139,13 +149,21 @@ def _grown(point: Point, space: Floats, least_gain: float) -> Point | None:
     seen = at.precision + np.linalg.inv(smooth) * np.vdot(at.precision, smooth) / (10 * n)
     direction = space @ linalg.eigh(space.T @ at.pull @ space, space.T @ seen @ space)[1][:, -1]
     rise, weight = direction @ at.pull @ direction, direction @ at.precision @ direction
-    if not min(rise, weight) > 0 or n * (rise / weight) ** 2 < least_gain:  # this bounds the gain in log-likelihood
+    if (
+        not min(rise, weight) > 0 or n * (rise / weight) ** 2 < least_gain
+    ):  # this bounds the gain in log-likelihood
         return None
     largest = 1 / np.sqrt(direction @ point.likelihood.splines.gram @ direction)  # the values' own variance
     loadings = np.vstack([old.loadings, direction * min(np.sqrt(2 * n * rise) / weight, largest)])
     grown = point.moved(replace(old, loadings=loadings))
     gradient, information = grown.at.gradient[block := grown.blocks[-1]], grown.at.information[block, block]
-    return replace(grown, priors=[*point.priors, point.likelihood.priors.for_loading(old.rank, loadings, gradient, information)])
+    return replace(
+        grown,
+        priors=[
+            *point.priors,
+            point.likelihood.priors.for_loading(old.rank, loadings, gradient, information),
+        ],
+    )
 
 
 def _trial(current: Point, trial: Point) -> Point:

@@ -84,7 +84,9 @@ class Splines:
         begins = np.flatnonzero(begins)
         totals, squares = np.add.reduceat(residuals, begins), np.add.reduceat(residuals**2, begins)
         products = totals**2 - squares
-        return np.array([np.bincount(cell[begins], x, quarters) for x in (totals, squares, products, products**2)])
+        return np.array(
+            [np.bincount(cell[begins], x, quarters) for x in (totals, squares, products, products**2)]
+        )
 
     def too_coarse(self, misfit: Floats, most: int) -> Ints:
         """The intervals, `most` at most, where residuals are off zero on average or agree within subjects."""

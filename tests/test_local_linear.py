@@ -1,0 +1,258 @@
+"""The local-linear estimator against R's fdapace, brute force and known truth."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from designs import DESIGNS, draw
+from scipy import optimize, stats
+from support import (
+    KERNELS,
+    ROOT,
+    brute_curve,
+    brute_plane,
+    close,
+    fit,
+    on_times,
+    pairs_of,
+    paper,
+    subject_model,
+    trapezoid_weights,
+)  # fmt: skip
+
+import fdastats
+from fdastats import simulate
+from fdastats.local import smoothers
+
+SHARED = ROOT.parent / "shared"
+
+
+@pytest.mark.parametrize("weighting", ["obs", "subj"])
+@pytest.mark.parametrize("source", ["mixed", "cd4"])
+def test_literal_estimators_match_fdapace(source, weighting):
+    if source == "mixed":
+        data, file = draw(DESIGNS["mixed"], 0)[0], ROOT / "tests/reference/mixed_seed0_smoothers.json"
+    elif (file := SHARED / "reference/cd4_smoothers.json").exists():
+        data = pd.read_csv(SHARED / "data/cd4.csv").set_axis(["subject", "time", "value"], axis=1)
+    else:
+        pytest.skip("the CD4 data are not distributed with the package")
+    reference = json.loads(file.read_text())
+    res = fit(
+        data, weighting=weighting, bandwidth=reference["bandwidths"], center=False, grid=reference["grid"]
+    )
+    close(res.mean, reference[weighting]["mean"], 1e-10)
+    close(res.variance, reference[weighting]["V"], 1e-10)
+    close(
+        res.covariance + np.outer(res.mean, res.mean),
+        np.reshape(reference[weighting]["G"], res.covariance.shape),
+        1e-10,
+    )
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("weighting", ["obs", "subj", "optimal", "given"])
+def test_literal_estimators_match_brute_force(kernel, weighting):
+    data, grid = paper(120, visits=simulate.uniform_visits(1, 9)), np.array([0.02, 0.2, 0.55, 0.97])
+    scale = np.sqrt(5) if kernel == "gaussian" else 1
+    h1, h2, h3 = np.array([0.2, 0.3, 0.25]) / scale
+    m, (a, b) = data.groupby("subject").size(), np.array([0.2, 0.3]) / np.ptp(data["time"])
+    omega, nu = {
+        "obs": (m**0, m**0),
+        "subj": (1 / m, 1 / (m * (m - 1))),
+        "optimal": (1 / (1 / a + m - 1), 1 / (1 / b**2 + (m - 2) / b + (m - 2) * (m - 3))),
+        "given": (1.0 + m.index.to_series() % 3, 5.0 + m.index.to_series() % 4),
+    }[weighting]
+    scheme = (omega[::-1], nu[::-1]) if weighting == "given" else weighting
+    res = fit(data, weighting=scheme, bandwidth=(h1, h2, h3), kernel=kernel, center=False, grid=grid)
+    time, value, weight, pairs = (
+        *data[["time", "value"]].to_numpy().T,
+        omega[data["subject"]].to_numpy(),
+        pairs_of(data),
+    )
+    close(res.mean, brute_curve(time, value, weight, grid, h1, kernel), 1e-10)
+    close(res.variance, brute_curve(time, value**2, weight, grid, h3, kernel), 1e-10)
+    surface = [
+        [brute_plane(pairs, nu[pairs["subject"]].to_numpy(), s, t, h2, kernel) for t in grid] for s in grid
+    ]
+    close(res.covariance + np.outer(res.mean, res.mean), surface, 1e-10)
+    close(
+        res.sigma2_estimates["moment"],
+        np.average(res.variance - np.diag(surface), weights=trapezoid_weights(grid)),
+    )
+
+
+@pytest.mark.parametrize("h", [0.25, 30])
+def test_centred_covariance_smooths_products_of_residuals(h):
+    data = paper(60)
+    res = fit(data, weighting="obs", bandwidth=h)
+    pairs = pairs_of(data.assign(value=data["value"] - on_times(res.mean, data["time"])[:, 0]))
+    for row, column in [(0, 0), (10, 35), (50, 2)]:
+        close(res.covariance.iloc[row, column], brute_plane(pairs, 1, res.grid[row], res.grid[column], h))
+
+
+@pytest.mark.parametrize("visits", [None, simulate.uniform_visits(12, 20)], ids=["thin corners", "uniform"])
+def test_binned_sums_stand_in_for_a_large_sample(monkeypatch, visits):
+    data = paper(7000, visits=visits)
+    binned = fit(data, bandwidth=(0.05, 0.08, 0.1))
+    monkeypatch.setattr(smoothers, "EXACT_ROWS", 10**7)
+    exact = fit(data, bandwidth=(0.05, 0.08, 0.1))
+    assert not binned.covariance.equals(exact.covariance)
+    for name in ("mean", "covariance", "variance", "eigenvalues", "sigma2", "scores"):
+        close(getattr(binned, name), getattr(exact, name), 1e-3)
+
+
+def test_leaving_out_each_subject_matches_brute_force():
+    data = paper(25, visits=np.linspace(0, 1, 17)).sample(
+        frac=0.8, random_state=0
+    )  # times on the search's nodes
+    res = fit(data, bandwidth="loo", weighting="obs", center=False)
+
+    def error(role, h):
+        total = 0
+        for label, own in data.groupby("subject"):
+            rest = data[data["subject"] != label]
+            if role == "mean":
+                fitted = brute_curve(*rest[["time", "value"]].to_numpy().T, 1, own["time"], h)
+                total += ((own["value"] - fitted) ** 2).sum() / len(data)
+            else:
+                others, held = pairs_of(rest), pairs_of(own).query("time_x < time_y")
+                fitted = [brute_plane(others, 1, s, t, h) for s, t in held[["time_x", "time_y"]].to_numpy()]
+                total += 2 * ((held["value_x"] * held["value_y"] - fitted) ** 2).sum() / len(pairs_of(data))
+        return total
+
+    for role in ("mean", "covariance"):
+        curve = res.cv_curves[role]["squared_error"]
+        wide, narrow = curve.index[[-1, -3]]
+        close(curve[wide] - curve[narrow], error(role, wide) - error(role, narrow), 1e-6)
+        assert 2**-0.25 <= res.bandwidths[role] / curve.idxmin() <= 2**0.25
+
+
+def test_only_missing_bandwidths_are_selected_and_the_choice_can_be_given_back():
+    data = paper()
+    res = fit(data, bandwidth=(0.2, None, 0.3))
+    assert list(res.cv_curves) == ["covariance"]
+    close(res.bandwidths[["mean", "variance"]], [0.2, 0.3])
+    close(fit(data, bandwidth=res.bandwidths).scores, res.scores)
+
+
+def test_a_choice_at_the_edge_is_reported():
+    data = paper(40, visits=np.linspace(0, 1, 30))
+    data["value"] += np.sin(50 * data["time"]) * 5
+    assert "mean bandwidth is at the edge of the search: the narrowest" in " ".join(fit(data).summary().notes)
+
+
+def test_a_fast_cycle_in_the_mean_is_found():
+    data = paper(200)
+    data["value"] += np.sin(2 * np.pi * 25 * data["time"])
+    assert fit(data).sigma2 < 0.25
+
+
+def test_eigenpairs_solve_the_quadrature_equation(method):
+    res = fit(paper().eval("time = 3 + 10 * time"), method)
+    weights, functions = trapezoid_weights(res.grid), res.eigenfunctions.to_numpy()
+    close(res.covariance.to_numpy() * weights @ functions, functions * res.eigenvalues.to_numpy())
+    close(functions.T * weights @ functions, np.eye(2))
+    spectrum = np.linalg.eigvals(res.covariance.to_numpy() * weights).real
+    close(res.explained_variance_ratio, res.eigenvalues / spectrum[spectrum > 0].sum(), 1e-6)
+
+
+def test_scores_and_likelihood_match_brute_force(method):
+    data = paper(50, visits=simulate.uniform_visits(1, 12))
+    res, total = fit(data, method), 0
+    for label, rows in data.groupby("subject"):
+        residuals, functions, covariance = subject_model(res, rows)
+        gain = res.eigenvalues.to_numpy()[:, None] * functions.T @ np.linalg.inv(covariance)
+        close(res.scores.loc[label], gain @ residuals)
+        close(
+            res.score_covariances().loc[label],
+            np.diag(res.eigenvalues) - gain @ functions * res.eigenvalues.to_numpy(),
+        )
+        total += stats.multivariate_normal.logpdf(residuals, cov=covariance)
+    close(res.llf, total)
+    close([res.aic, res.bic], [-2 * total + 2 * res.df_model, -2 * total + np.log(50) * res.df_model])
+
+
+def test_sigma2_is_the_likelihood_maximum_with_a_small_correction():
+    data = paper()
+    res = fit(data)
+    models = [subject_model(res, rows) for _, rows in data.groupby("subject")]
+
+    def deviance(sigma2):
+        return -sum(
+            stats.multivariate_normal.logpdf(r, cov=v + (sigma2 - res.sigma2) * np.eye(len(r)))
+            for r, _, v in models
+        )
+
+    best = optimize.minimize_scalar(deviance, bounds=(0.1, 0.4)).x
+    assert best < res.sigma2 < 1.01 * best and res.sigma2 == res.sigma2_estimates["likelihood"]
+
+
+def test_integral_scores_are_the_trapezoid_rule_and_agree_with_conditional_ones_when_dense(method):
+    data = paper(30, visits=np.linspace(0, 1, 401))
+    res = fit(data, method, score_method="integral")
+    residuals, functions, _ = subject_model(res, rows := data[data["subject"] == 4])
+    close(res.scores.loc[4], np.trapezoid(residuals[:, None] * functions, rows["time"], axis=0))
+    close(res.scores, fit(data, method).scores, 0.01)
+
+
+def test_two_components_are_kept_on_the_papers_design():
+    assert sum(fit(draw(DESIGNS["paper"], seed)[0]).n_components == 2 for seed in range(20)) >= 18
+
+
+def test_rules_for_the_number_of_components(method):
+    model = fdastats.FPCA.from_formula("value ~ fpc(time, subject)", draw(DESIGNS["sparse"], 0)[0])
+    fits = [model.fit(method, n_components=k) for k in range(5)]
+    assert [res.scores.shape for res in fits] == [(300, k) for k in range(5)]
+    assert all(res.sigma2 == fits[0].sigma2 for res in fits)
+    close(fits[1].scores, fits[3].scores[["PC1"]])
+    candidates = fits if method == "local-linear" else fits[:4]  # the likelihood fit holds three components
+    for rule in ("aic", "bic"):
+        assert model.fit(method, n_components=rule).n_components == np.argmin(
+            [getattr(res, rule) for res in candidates]
+        )
+    shares = model.fit(method, n_components=0.7).explained_variance_ratio.cumsum()
+    assert shares.iloc[-2] < 0.7 <= shares.iloc[-1]
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_doubling_the_grid_leaves_the_eigenvalues(design, method):
+    res = fit(data := draw(DESIGNS[design], 0)[0], method, n_components=3 - (design == "paper"))
+    finer = fit(data, method, n_components=res.n_components, grid=2 * len(res.grid) - 1)
+    np.testing.assert_allclose(finer.eigenvalues, res.eigenvalues, rtol=0.01)
+
+
+def test_a_grid_short_of_the_domain_still_fits_every_visit(method):
+    data = paper()
+    res = fit(data, method, grid=np.linspace(0.2, 0.8, 31))
+    assert len(res.grid) == 31 and np.mean((res.fittedvalues - data["signal"]) ** 2) < 0.05
+
+
+def test_small_components_survive_beside_a_dominant_one():
+    lines = [np.ones_like, lambda t: np.sqrt(3) * (2 * t - 1)]
+    design = simulate.Design(lambda t: 10 * t, [400, 2], lines, 0.25, np.linspace(0, 1, 9))
+    data = design.draw(40, rng=0).data.sample(frac=0.8, random_state=0)
+    res = fit(data)
+    assert res.sigma2 < 0.35 and "estimated again by likelihood" in " ".join(res.summary().notes)
+    assert fit(data, bandwidth=res.bandwidths).sigma2 > 0.35
+
+
+def test_rates_are_the_theorems_expressions():
+    n, m, (h1, h2, h3) = 200, 6, (0.1, 0.2, 0.3)
+    log = np.log(n) / n
+    b = log * (1 / h2**2 + (m - 2) / h2 + (m - 2) * (m - 3)) / (m * (m - 1))
+    a1, a2, a3 = (log * (1 / h + m - 1) / m for h in (h1, h2, h3))
+    rates = fdastats.convergence_rates([m] * n, (h1, h2, h3), "obs")
+    assert list(rates.index) == ["eigenvalue", "eigenfunction", "sigma2", "covariance"]
+    close(rates["variance"], [log**0.5 + a1 + b, a1**0.5 + a2**0.5 + b, a2**0.5 + b + a3, a1**0.5 + b**0.5])
+    close(rates["bias"], [0.05, 0.05, 0.13, 0.05])
+    close(rates["total"], rates["bias"] + rates["variance"])
+
+
+def test_optimal_weights_have_the_lowest_rates_and_a_fit_reports_its_own():
+    data = draw(DESIGNS["mixed"], 0)[0]
+    visits = data.groupby("subject").size()
+    totals = {w: fdastats.convergence_rates(visits, 0.1, w)["total"] for w in ("optimal", "obs", "subj")}
+    assert (totals["optimal"] < np.minimum(totals["obs"], totals["subj"])).all()
+    res = fit(data, kernel="gaussian")
+    close(res.rates, fdastats.convergence_rates(visits, res.bandwidths * np.sqrt(5) / np.ptp(data["time"])))
