@@ -13,7 +13,7 @@ from fdastats.decomposition.effects import estimate_effects, without_effects
 from fdastats.decomposition.estimate import Estimate, Options, noise_estimates
 from fdastats.decomposition.rank import parameter_counts, retained_count
 from fdastats.decomposition.rates import Rates, rates_for
-from fdastats.decomposition.refinement import is_dominant, refined
+from fdastats.decomposition.refinement import refined
 from fdastats.decomposition.scores import all_sums, best_sigma2
 from fdastats.decomposition.tuning import Tuner, smoother_df
 from fdastats.local.bandwidth import Bandwidth
@@ -21,6 +21,7 @@ from fdastats.local.smoothers import Smoothed, smooth_curve, smooth_surface
 
 LARGEST_AUTOMATIC_GRID = 1001
 _LONG_GAP = 0.15  # of the domain
+_DOMINANCE = 20  # the variance between subjects, over sigma2
 
 
 @dataclass(frozen=True)
@@ -84,11 +85,10 @@ def _fit(sample: Sample, options: Options) -> tuple[Estimate, Components]:
             grid, mean, effects, sample.covariates.mean(axis=0), np.empty(0), np.empty(0), 1.0
         )
         spectrum, full, automatic = _decomposed(tuner, unfitted, covariance, h2)
-        unsteady = np.diff(tuner.gaps).max(initial=0) > _LONG_GAP or (
-            not tuner.is_large and is_dominant(automatic)
-        )
-        wanted = (options.may_refine and unsteady) or (options.center and len(surface.gaps) > 0)
-        if (better := refined(sample, automatic, covariance, tuner.floor) if wanted else None) is not None:
+        better = None
+        if (options.may_refine and _is_unsteady(tuner, automatic)) or (options.center and len(surface.gaps)):
+            better = refined(sample, automatic, covariance, smoother_df(h2), tuner.floor)
+        if better is not None:
             covariance = better
             spectrum, full, automatic = _decomposed(tuner, unfitted, covariance, h2)
         df = parameter_counts(smoother_df(h1), np.full(full.rank, smoother_df(h2)), len(effects))
@@ -140,6 +140,14 @@ def smooth_squares(tuner: Tuner, sample: Sample, omega: Floats, grid: Grid) -> t
     squares = sample.mapped(lambda _, value: value * value)
     bandwidth = tuner.variance(squares)
     return bandwidth, _curve(tuner, squares, omega, grid, bandwidth.value).values
+
+
+def _is_unsteady(tuner: Tuner, model: Components) -> bool:
+    """Whether visits are far apart, or subjects' differences dwarf the noise."""
+    between = model.eigenvalues.sum() / model.grid.weights.sum()
+    if np.diff(tuner.gaps).max(initial=0) > _LONG_GAP:
+        return True
+    return not tuner.is_large and between > _DOMINANCE * model.sigma2
 
 
 def _noise_variance(tuner: Tuner, model: Components, df: float) -> float:

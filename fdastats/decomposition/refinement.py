@@ -19,34 +19,44 @@ from fdastats.decomposition.scores import all_sums, best_sigma2, log_likelihood
 _STEPS = 20
 
 
-def is_dominant(model: Components) -> bool:
-    """Whether the variance between subjects is 20 times the noise variance or more."""
-    return bool(model.eigenvalues.sum() >= 20 * model.sigma2 * model.grid.weights.sum())
+def refined(sample: Sample, model: Components, covariance: Floats, df: float, floor: float) -> Floats | None:
+    """The covariance re-estimated on straight lines and none, one or all of the model's eigenfunctions.
 
-
-def refined(sample: Sample, model: Components, covariance: Floats, floor: float) -> Floats | None:
-    """The covariance re-estimated by EM on the span of the model's eigenfunctions and straight lines.
-
-    Returns None if that gains less than a unit of log-likelihood per parameter.
+    The choice is by AIC, with `df` parameters for each eigenfunction used. None if the model is best as it is.
     """
+    best, least = None, df * model.rank - log_likelihood(sample, model)
+    for rank in sorted({0, min(1, model.rank), model.rank}):
+        span, within, likelihood = _on_span(sample, model, rank, floor)
+        if (criterion := max(df - 2, 1) * rank + len(within) * (len(within) + 1) / 2 - likelihood) < least:
+            best, least = (span, within), criterion
+    if best is None:
+        return None
+    span, within = best
+    # What lies outside the span is kept, for a user who asks for more components, but must not outrank it.
+    outside = np.eye(len(span)) - span @ (span.T * model.grid.weights)
+    rest, root = outside @ covariance @ outside.T, np.sqrt(model.grid.weights)
+    size = np.linalg.norm(root[:, None] * rest * root, 2)
+    surface = span @ within @ span.T + rest * min(1, linalg.eigvalsh(within)[0] / (2 * size or 1))
+    return (surface + surface.T) / 2
+
+
+def _on_span(sample: Sample, model: Components, rank: int, floor: float) -> tuple[Floats, Floats, float]:
+    """An orthonormal span, the scores' covariance on it by EM, and the log-likelihood reached."""
     grid = model.grid
-    functions = np.column_stack([model.eigenfunctions, np.ones_like(grid.points), grid.points - 0.5])
+    functions = np.column_stack([model.eigenfunctions[:, :rank], np.ones_like(grid.points), grid.points - 0.5])
     sizes, vectors = linalg.eigh(functions.T * grid.weights @ functions)
     span = functions @ vectors[:, sizes > 1e-9] / np.sqrt(sizes[sizes > 1e-9])
     loadings = span.T @ model.duals * np.sqrt(model.eigenvalues)
-    within, current = loadings @ loadings.T + model.sigma2 * np.eye(len(loadings)), model
+    within, previous = loadings @ loadings.T + model.sigma2 * np.eye(len(loadings)), -np.inf
     for _ in range(_STEPS):
-        values, turn = linalg.eigh(within)
-        current = replace(current, eigenvalues=values.clip(floor), eigenfunctions=span @ turn)
-        sums = all_sums(sample, current)
-        sigma2, likelihood = best_sigma2(sums, current.rank, current.sigma2, floor, tolerance=0.05)
-        current = replace(current, sigma2=sigma2)
-        moments = (part.conditional(current, with_covariance=True) for part in sums)
-        within = (
-            turn @ sum(z.T @ z + spread.sum(axis=0) for z, spread in moments) @ turn.T / sample.n_subjects
-        )
-    if likelihood - log_likelihood(sample, model) < current.rank * (current.rank + 1) / 2:
-        return None
-    outside = np.eye(len(span)) - span @ (span.T * grid.weights)
-    surface = span @ within @ span.T + outside @ covariance @ outside.T
-    return (surface + surface.T) / 2
+        values, turn = np.linalg.eigh(within)
+        model = replace(model, eigenvalues=values.clip(floor), eigenfunctions=span @ turn)
+        sums = all_sums(sample, model)
+        sigma2, likelihood = best_sigma2(sums, model.rank, model.sigma2, floor, tolerance=0.05)
+        model = replace(model, sigma2=sigma2)
+        moments = (part.conditional(model, with_covariance=True) for part in sums)
+        within = turn @ sum(z.T @ z + spread.sum(axis=0) for z, spread in moments) @ turn.T / sample.n_subjects
+        if likelihood - previous < max(0.05, 1e-4 * sample.n_subjects):
+            break
+        previous = likelihood
+    return span, within, likelihood

@@ -54,7 +54,10 @@ class Bandwidth:
 
 def ladder(narrowest: float) -> Floats:
     """The candidates, from the whole domain down to `narrowest`; at least three."""
-    return WIDER ** -np.arange(max(3, 1 + int(np.log(1 / narrowest) / np.log(WIDER))))
+    steps = np.log(1 / min(narrowest, 0.5)) / np.log(WIDER)
+    if narrowest > 0.04:  # with few distinct times, the very narrowest is often the best
+        return min(narrowest, 0.5) * WIDER ** np.arange(np.ceil(steps - 1e-9), -1, -1)
+    return WIDER ** -np.arange(1 + int(steps))
 
 
 def vertex(candidates: Floats, excess: Floats) -> float:

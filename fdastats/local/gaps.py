@@ -29,7 +29,7 @@ def find_gaps(sample: Sample) -> Floats:
 
 def narrowest_useful(gaps: Floats) -> float:
     """A half-width below which windows would mostly hold a single time."""
-    return 1.05 * float(np.sort(np.diff(gaps).ravel())[len(gaps) // 4]) if len(gaps) else 1.0
+    return 1.03 * float(np.sort(np.diff(gaps).ravel())[len(gaps) // 4]) if len(gaps) else 1.0
 
 
 def unspanned(gaps: Floats, h: float, grid: Floats, widened: Floats) -> Floats:
