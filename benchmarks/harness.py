@@ -1,14 +1,10 @@
-"""What the benchmarks share: the designs' folder, timing, and Markdown tables."""
+"""What the benchmarks share: timing, and Markdown tables."""
 
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-
-sys.path.insert(0, str(Path(__file__).parent / "yardstick"))
 
 FORMULA = "value ~ fpc(time, subject)"
 METHODS = ("local-linear", "likelihood")

@@ -14,11 +14,11 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from designs import DESIGNS, draw
-from harness import FORMULA, geometric_mean, seconds, show
 from threadpoolctl import threadpool_limits
 
 import fdastats
+from designs import DESIGNS, draw
+from harness import FORMULA, geometric_mean, seconds, show
 
 
 def ours(data, method="local-linear"):

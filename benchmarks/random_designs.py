@@ -9,9 +9,9 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from harness import FORMULA, METHODS, in_processes, show
 
 import fdastats
+from harness import FORMULA, METHODS, in_processes, show
 
 
 def random_design(seed):

@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from harness import FORMULA, seconds, show
 
 import fdastats
+from harness import FORMULA, seconds, show
 
 
 def table(subjects, visits, common=False, missing=0.0):

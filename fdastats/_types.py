@@ -1,9 +1,11 @@
-"""Names for the two kinds of array that the package passes around."""
+"""Names for the two kinds of array that the package passes around.
+
+They tell the reader the dtype. They leave it open for mypy, because NumPy's stubs lose it in most calls.
+"""
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
+Floats = NDArray[Any]
+Ints = NDArray[Any]

@@ -1,9 +1,9 @@
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
-from support import METHODS, WITH_COVARIATES, clinic
 
 import fdastats
+from support import METHODS, WITH_COVARIATES, clinic
 
 matplotlib.use("agg")
 settings.register_profile(

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from support import FORMULA, METHODS, close, fit, paper
 
 import fdastats
 from fdastats import simulate
+from support import FORMULA, METHODS, close, fit, paper
 
 
 def curve_error(res, data):

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, interpolate
-from support import close
 
 from fdastats import basis
+from support import close
 
 DOMAIN = (1.0, 4.0)
 GRID = np.linspace(*DOMAIN, 40)

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import linalg
-from support import close, fit, paper, trapezoid_weights
 
 from fdastats import Curves, Smooth, basis
+from support import close, fit, paper, trapezoid_weights
 
 TIMES = np.linspace(0, 2, 9)
 POLYNOMIALS = Curves(

@@ -7,9 +7,9 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from statsmodels.base.model import LikelihoodModelResults, Model
 from statsmodels.iolib.summary2 import summary_col
-from support import FORMULA, WITH_COVARIATES, close, fit, on_times, paper
 
 from fdastats import simulate
+from support import FORMULA, WITH_COVARIATES, close, fit, on_times, paper
 
 
 def test_the_statsmodels_vocabulary(res):
@@ -75,13 +75,17 @@ def test_limits_cover_the_truth(method):
         held = held[held["time"].between(*res.domain)]
         limits, band = res.conf_int(), res.bands("mean", simultaneous=True)
         own, anyone = (res.get_prediction(held, which=which).summary_frame() for which in ("subject", "mean"))
-        hits.append([
-            held["value"].between(own["obs_ci_lower"], own["obs_ci_upper"]).mean(),
-            held["signal"].between(own["mean_ci_lower"], own["mean_ci_upper"]).mean(),
-            held["value"].between(anyone["obs_ci_lower"], anyone["obs_ci_upper"]).mean(),
-            pd.Series([0.6, 0.3, 0.2], limits.index[[0, 1, -1]]).between(*limits.iloc[[0, 1, -1]].T.to_numpy()).mean(),
-            design.mean(res.grid.to_series()).between(band["lower"], band["upper"]).all(),
-        ])  # fmt: skip
+        hits.append(
+            [
+                held["value"].between(own["obs_ci_lower"], own["obs_ci_upper"]).mean(),
+                held["signal"].between(own["mean_ci_lower"], own["mean_ci_upper"]).mean(),
+                held["value"].between(anyone["obs_ci_lower"], anyone["obs_ci_upper"]).mean(),
+                pd.Series([0.6, 0.3, 0.2], limits.index[[0, 1, -1]])
+                .between(*limits.iloc[[0, 1, -1]].T.to_numpy())
+                .mean(),
+                design.mean(res.grid.to_series()).between(band["lower"], band["upper"]).all(),
+            ]
+        )
     rates = np.mean(hits, axis=0)
     assert ((rates[:3] > 0.93) & (rates[:3] < 0.975)).all() and (rates[3:] > 0.83).all()
 

@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import METHODS, close, fit, paper, trapezoid_weights
 
 import fdastats
 from fdastats import simulate
+from support import METHODS, close, fit, paper, trapezoid_weights
 
 studies = st.builds(
     lambda n, seed, most: paper(n, seed, simulate.uniform_visits(2, most)),
-    st.integers(15, 60), st.integers(0, 10**6), st.integers(5, 25),
-)  # fmt: skip
+    st.integers(15, 60),
+    st.integers(0, 10**6),
+    st.integers(5, 25),
+)
 scales = st.sampled_from([1e-9, 0.37, 12.0, 1e7])
 methods = pytest.mark.parametrize("method", METHODS)
 
@@ -79,11 +81,21 @@ def test_threads_never_change_a_result(method):
 @pytest.mark.parametrize(
     "option",
     [
-        {"method": "likelihood"}, {"n_components": 1}, {"n_components": 0.5}, {"weighting": "obs"}, {"weighting": "subj"},
-        {"bandwidth": "loo"}, {"bandwidth": 90}, {"kernel": "biweight"}, {"kernel": "triangular"}, {"kernel": "gaussian"},
-        {"center": False}, {"grid": 15}, {"score_method": "integral"},
+        {"method": "likelihood"},
+        {"n_components": 1},
+        {"n_components": 0.5},
+        {"weighting": "obs"},
+        {"weighting": "subj"},
+        {"bandwidth": "loo"},
+        {"bandwidth": 90},
+        {"kernel": "biweight"},
+        {"kernel": "triangular"},
+        {"kernel": "gaussian"},
+        {"center": False},
+        {"grid": 15},
+        {"score_method": "integral"},
     ],
     ids=str,
-)  # fmt: skip
+)
 def test_every_option_changes_the_result(data, option):
     assert np.abs(fit(data, **option).fittedvalues - fit(data).fittedvalues).max() > 1e-3

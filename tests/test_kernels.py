@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from support import KERNELS, close
 
 from fdastats import _kernels
 from fdastats.basis import _banded
@@ -12,6 +11,7 @@ from fdastats.decomposition.likelihood import _loops
 from fdastats.decomposition.likelihood.splines import Splines
 from fdastats.local import binning
 from fdastats.local.kernels import Kernel
+from support import KERNELS, close
 
 GRID = np.array([0, 0.1, 0.15, 0.5, 0.8, 1])
 
@@ -122,8 +122,14 @@ def test_score_systems(sample, rank):
         a = np.linalg.inv(f.T @ f + 0.3 * np.eye(rank))
         solution = a @ f.T @ own.value
         close(inverse[i], a), close(z[i], solution), close(squares[i], own.value @ own.value)
-        expected += [-np.linalg.slogdet(0.3 * a)[1], own.value @ f @ solution, solution @ solution,
-                     solution @ a @ solution, np.trace(a), (a**2).sum()]  # fmt: skip
+        expected += [
+            -np.linalg.slogdet(0.3 * a)[1],
+            own.value @ f @ solution,
+            solution @ solution,
+            solution @ a @ solution,
+            np.trace(a),
+            (a**2).sum(),
+        ]
     close(totals, expected)
 
 

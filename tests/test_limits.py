@@ -6,7 +6,10 @@ import sys
 import time
 
 import pytest
-from support import METHODS, ROOT
+
+from fdastats import _runtime
+from random_designs import outcome
+from support import METHODS
 
 posix_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits and signals")
 
@@ -70,8 +73,6 @@ def test_ctrl_c_stops_a_long_fit(options):
 
 
 def test_progress_shows_on_long_runs_only(res, capsys, monkeypatch):
-    from fdastats import _runtime
-
     res.bootstrap(2)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr(_runtime, "QUIET_SECONDS", 0)
@@ -80,9 +81,6 @@ def test_progress_shows_on_long_runs_only(res, capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("path", [*METHODS, "Smooth", "Smooth, local"])
-def test_random_small_designs_are_finite_or_refused(path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    from random_designs import outcome
-
+def test_random_small_designs_are_finite_or_refused(path):
     outcomes = [outcome((path, seed))["outcome"] for seed in range(40)]
     assert not any("FAILED" in result for result in outcomes) and outcomes.count("finite") > 25

@@ -5,8 +5,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from designs import DESIGNS, draw
 from scipy import optimize, stats
+
+import fdastats
+from designs import DESIGNS, draw
+from fdastats import simulate
+from fdastats.local import smoothers
 from support import (
     KERNELS,
     ROOT,
@@ -19,11 +23,7 @@ from support import (
     paper,
     subject_model,
     trapezoid_weights,
-)  # fmt: skip
-
-import fdastats
-from fdastats import simulate
-from fdastats.local import smoothers
+)
 
 SHARED = ROOT.parent / "shared"
 

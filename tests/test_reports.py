@@ -10,9 +10,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from support import METHODS, clinic, close
 
 import fdastats
+from support import METHODS, clinic, close
 
 VALUE, TIME = "=1+1 <b>$\\bad{$ & 5%_^~#", '[days], "x" *' + "long " * 20
 

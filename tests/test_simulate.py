@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support import close
 
 from fdastats import simulate
+from support import close
 
 
 def test_the_papers_design_has_its_stated_moments():

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.interpolate import make_smoothing_spline
-from support import KERNELS, ROOT, close, fit, paper
 
 from fdastats import Smooth, ar1, basis, simulate
+from support import KERNELS, ROOT, close, fit, paper
 
 R = json.loads((ROOT / "tests/reference/fda_smoothing.json").read_text())
 FORMULA = "value ~ curve(time, subject)"

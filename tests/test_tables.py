@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import patsy
 import pytest
-from support import FORMULA, METHODS, WITH_COVARIATES, clinic, close, fit
 
 import fdastats
+from support import FORMULA, METHODS, WITH_COVARIATES, clinic, close, fit
 
 START = pd.Timestamp("2021-03-01")
 CLEAN = clinic()
@@ -115,6 +115,7 @@ def test_dates_come_back_as_dates(method):
         == (data["time"] < domain[0]).sum()
         > 0
     )
+    close(res.curves(["2021-06-01"]), res.curves([pd.Timestamp("2021-06-01", tz="Europe/Paris")]))
     with pytest.raises(ValueError, match="time zone"):
         res.curves([START])
 

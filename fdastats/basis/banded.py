@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
+from fdastats._runtime import added
 from fdastats._types import Floats, Ints
 from fdastats.basis import _banded
 from fdastats.basis.base import dense
@@ -100,11 +101,11 @@ class Banded:
                 residuals = values[:, curves] - sum(
                     rows[:, a, None] * solution[:, at[a]] for a in range(band)
                 )
-                leverage = sum(
+                leverage = added(
                     (1 + (b > a)) * rows[:, a] * rows[:, b] * inverse[:, at[a], b - a]
                     for a in range(band)
                     for b in range(a, band)
-                )[:, :, None]  # type: ignore[index]
+                )[:, :, None]
                 part = scores[:, start : start + step, curves]
                 part[0], part[1] = leverage.sum(axis=1), least[curves] + (residuals**2).sum(axis=1)
                 part[2] = leave_one_out(residuals, leverage) if with_cv else 0

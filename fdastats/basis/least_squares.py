@@ -31,7 +31,7 @@ class Problem:
         table_fits("The coefficients", self.n, len(basis))
         penalty = self._penalty(operator)
         self.n_free, self.penalised = penalty.n_free, penalty.n_free < len(basis)
-        self.short = (series.distinct < self.n_free) & (series.distinct > 0) & self.penalised
+        self.short = (series.distinct < self.n_free) & self.penalised
         # A large offset would cost digits, so it is set aside where the penalty ignores it.
         self.level = basis.level() if operator is None or operator[0] == 0 else None
         self.offset = (
@@ -48,17 +48,11 @@ class Problem:
 
     def _penalty(self, operator: tuple[float, ...] | None) -> Coordinates | BandedPenalty:
         basis = self.basis
-        plain = operator is not None and operator[-1] == 1 and not any(operator[:-1])
-        smooth_splines = isinstance(basis, BSpline) and basis.repeats == 1
-        large = len(basis) > (300 if self.series.common else 60)
-        if (
-            plain
-            and smooth_splines
-            and large
-            and self.series.error_cov is None
-            and self.series.distinct.all()
-        ):
-            return BandedPenalty(basis, len(operator) - 1)  # type: ignore[arg-type]
+        if isinstance(basis, BSpline) and basis.repeats == 1 and operator is not None:
+            one_derivative = operator[-1] == 1 and not any(operator[:-1])
+            large = len(basis) > (300 if self.series.common else 60)
+            if one_derivative and large and self.series.error_cov is None:
+                return BandedPenalty(basis, len(operator) - 1)
         if len(basis) > MAX_DENSE_BASIS:
             raise ValueError(
                 f"The basis has {len(basis):,} functions, past the limit of {MAX_DENSE_BASIS:,}. Larger ones "
@@ -87,7 +81,7 @@ class Problem:
         if isinstance(penalty, BandedPenalty):
             batches = series.batches(curves, size, _BATCH_CELLS) if series.common else list(curves[:, None])
         else:
-            batches = series.batches(curves, size, _BATCH_CELLS if series.common else _BATCH_CELLS // 5)
+            batches = series.batches(curves, size, _BATCH_CELLS)
 
         def solver(batch: Ints) -> Solver:
             if isinstance(penalty, BandedPenalty):

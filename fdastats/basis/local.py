@@ -87,7 +87,7 @@ class LocalSmoother:
             curves, points = np.flatnonzero(pending.any(axis=1)), np.flatnonzero(pending.any(axis=0))
             if not len(curves):
                 break
-            cells = np.ix_([0, 1], curves, points)
+            cells = np.ix_(np.arange(2), curves, points)
             fits = smoother._solve(series.take(curves), targets[points], derivative)
             results[cells] = np.where(np.isnan(results[cells]), fits, results[cells])
         return results

@@ -38,7 +38,7 @@ class Series:
         """The visits of each curve that have weight."""
         if self.weights is None:
             return self.sample.visits
-        return self.sample.per_subject((self.weights > 0).astype(np.intp))  # type: ignore[arg-type, return-value]
+        return self.sample.per_subject((self.weights > 0).astype(np.intp))
 
     @cached_property
     def common(self) -> bool:

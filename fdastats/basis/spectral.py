@@ -53,7 +53,7 @@ class Spectral:
 
     def __init__(self, series: Series, curves: Ints, space: Coordinates, offset: float, keep: bool) -> None:
         self.series, self.curves, self.space, self.offset, self.keep = series, curves, space, offset, keep
-        directions, rows, values, self.seen, self.rough = self._decomposition
+        _, rows, values, self.seen, self.rough = self._decomposition
         root = np.sqrt(self.seen)[:, :, None]
         self.projections = np.divide(
             rows.swapaxes(1, 2) @ values, root, where=root > 0, out=self._zeros(values)
@@ -95,7 +95,7 @@ class Spectral:
 
     def _release(self) -> None:
         if not self.keep:
-            vars(self).pop("_decomposition", None)
+            self.__dict__.pop("_decomposition", None)
 
     def _denominators(self, lams: Floats) -> Floats:
         """seen + lambda rough, by design, direction and curve. Directions unseen get no coefficient."""

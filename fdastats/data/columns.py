@@ -1,6 +1,7 @@
 """One column at a time: any ordinary dtype becomes plain numbers, dates or labels."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,7 +68,7 @@ def not_numbers(column: pd.Series, name: str) -> ValueError:
     elif ":" in example or "day" in example:
         cure = f"pd.to_timedelta({source})"
     elif "," in example:
-        cure = f"pd.to_numeric({source}.str.replace(',', '.')) if the comma is a decimal mark"
+        cure = f"pd.to_numeric({source}.str.replace(',', '.')) for a decimal comma, or with '' for thousands"
     elif len(unreadable):
         cure = f"pd.to_numeric({source}, errors='coerce'), after deciding what such entries stand for"
     else:
@@ -194,6 +195,11 @@ class TimeAxis:
             return np.full(len(column), np.nan)
         if kind == "text" and self.origin is None:
             raise not_numbers(column, name)
+        if kind == "text" and self.kind == "datetime" and name != self.name:
+            # In an option, such as domain=, a date may be written in ISO form, which is never ambiguous.
+            with suppress(ValueError):
+                dates = pd.to_datetime(column, format="ISO8601")
+                column, kind = dates if dates.dt.tz else dates.dt.tz_localize(self.origin.tz), "datetime"
         if kind != self.kind:
             cure = {"number": "pd.to_numeric", "datetime": "pd.to_datetime", "timedelta": "pd.to_timedelta"}
             raise ValueError(

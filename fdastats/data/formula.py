@@ -48,7 +48,8 @@ class Expression:
     outside : dict
         The functions and constants that it takes from the user's namespace.
     program, transforms
-        patsy's rewriting of `code`, and the state of the transforms in it; set by `learn`.
+        patsy's rewriting of `code`, and the class and state of each transform in it; set by `learn`.
+        patsy's own objects refuse to be pickled.
     """
 
     code: str
@@ -84,25 +85,28 @@ class Expression:
                     factor.memorize_chunk(state, which, self._plain(columns))
                     factor.memorize_finish(state, which)
             except Exception as error:
-                raise self._failure(error) from None
-            self.program, self.transforms = state["eval_code"], state["transforms"]
+                raise self._failure(error, columns) from None
+            self.program = state["eval_code"]
+            self.transforms = {name: (type(made), vars(made)) for name, made in state["transforms"].items()}
         return self(columns)
 
     def __call__(self, columns: Columns) -> Any:
         if self.columns == [self.name]:
             return columns[self.name]
         try:
-            state = {"eval_code": self.program, "transforms": self.transforms}
-            state["eval_env"] = self._environment()
+            transforms = {name: kind() for name, (kind, _) in self.transforms.items()}
+            for name, made in transforms.items():
+                vars(made).update(self.transforms[name][1])
+            state = {"eval_code": self.program, "transforms": transforms, "eval_env": self._environment()}
             with np.errstate(divide="ignore"):  # infinite results get a message of their own
                 return patsy.EvalFactor(self.code).eval(state, self._plain(columns))
         except Exception as error:
             for name in self.columns:
                 if kind_of(columns[name]) == "text" and _looks_numeric(columns[name]):
                     raise not_numbers(columns[name], name) from None
-            raise self._failure(error) from None
+            raise self._failure(error, columns) from None
 
-    def packed(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, Any]:
         """The fields for saving. Functions are unpickled only when new rows are read."""
         outside = dict(self.outside)
         for name, value in outside.items():
@@ -117,9 +121,9 @@ class Expression:
     def _plain(self, columns: Columns) -> dict[str, pd.Series]:
         return {name: _numpy_backed(columns[name]) for name in self.columns}
 
-    def _failure(self, error: Exception) -> ValueError:
+    def _failure(self, error: Exception, columns: Columns) -> ValueError:
         cause = error.__cause__ or error
-        hint = " Check the spelling, and write Q('a name') for names with spaces."
+        hint = f" The table's columns begin {list(columns)[:12]}. Write Q('a name') for a name with spaces."
         return ValueError(
             f"{self.code!r} in the formula cannot be evaluated: {type(cause).__name__}: {cause}."
             + (hint if isinstance(cause, NameError) else "")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -64,6 +65,11 @@ class Sample:
         """The number of visits of each subject."""
         return np.diff(self.starts)
 
+    @cached_property
+    def longest_span(self) -> float:
+        """The longest time from a subject's first visit to the last."""
+        return float((self.time[self.starts[1:] - 1] - self.time[self.starts[:-1]]).max())
+
     def per_row(self, by_subject: np.ndarray) -> np.ndarray:
         """Repeat each subject's entry once for each of its visits."""
         return np.repeat(by_subject, self.visits, axis=0)
@@ -118,7 +124,7 @@ class Sample:
         if subjects is not None:
             cuts += range(subjects, self.n_subjects, subjects)
         edges = sorted({0, *cuts, self.n_subjects})
-        return [slice(*ends) for ends in zip(edges, edges[1:])]
+        return [slice(*ends) for ends in pairwise(edges)]
 
 
 def in_table_order(by_row: Floats, order: Ints | None) -> Floats:

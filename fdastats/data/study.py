@@ -69,11 +69,11 @@ class Reader:
         subject = formula.subject if with_subject else None
         needed = [formula.time, subject, formula.value if with_value else None, *formula.factors.values()]
         usable = table.complete([expression for expression in needed if expression])
-        table, count = table.where(usable), np.count_nonzero(usable)
+        table, count = table.where(usable), int(np.count_nonzero(usable))
         if count == 0:
-            nothing = np.empty(0)
-            covariates, labels = np.empty((0, len(formula.names))), pd.Index([], name=self.subject_name)
-            return Rows(index, usable, nothing, covariates, np.empty(0, np.intp), labels), nothing
+            nothing, nobody = np.empty(0), pd.Index([], name=self.subject_name)
+            no_covariates = np.empty((0, len(formula.names)))
+            return Rows(index, usable, nothing, no_covariates, np.empty(0, np.intp), nobody), nothing
         time = self.axis.inside(self.axis.to_numbers(formula.time(table)))
         value = to_floats(formula.value(table), self.value_name) if with_value else np.zeros(count)
         covariates = formula.covariates(table, count)
@@ -121,7 +121,7 @@ class Study:
         sample = self.sample
         columns = sample.time, sample.covariates, sample.per_row(np.arange(sample.n_subjects))
         time, covariates, codes = (in_table_order(column, self.order) for column in columns)
-        return Rows(self.index, np.ones(sample.n_rows, dtype=bool), time, covariates, codes, self.labels)  # type: ignore[arg-type]
+        return Rows(self.index, np.ones(sample.n_rows, dtype=bool), time, covariates, codes, self.labels)
 
     def in_sample_order(self, by_table_row: Floats) -> Floats:
         """Entries given for every row of the user's table, such as weights, in the sample's order."""
@@ -161,7 +161,7 @@ def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any)
             table, time, value = table.where(keep), time[keep], value[keep]
             codes, labels = _renumbered(codes[keep], labels)
         covariates = formula.learn_covariates(table, n_rows)
-        keep = ~np.isnan(covariates).any(axis=1)
+        keep = np.isfinite(covariates.sum(axis=1))
         if keep.all():
             break
 

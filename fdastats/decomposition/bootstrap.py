@@ -6,7 +6,6 @@ from scipy.optimize import linear_sum_assignment
 from fdastats._runtime import progress
 from fdastats._types import Floats
 from fdastats.data.sample import Sample
-from fdastats.decomposition.checks import longest_span
 from fdastats.decomposition.components import Components
 from fdastats.decomposition.estimate import Estimate, Options
 from fdastats.decomposition.methods import METHODS
@@ -47,7 +46,7 @@ def _refit(
     weighted = options.weighting.take(subjects).has_weight()
     if (
         drawn.n_subjects < 2
-        or longest_span(drawn) == 0
+        or drawn.longest_span == 0
         or np.ptp(drawn.value) == 0
         or not (identified and weighted)
     ):

@@ -16,7 +16,7 @@ def check_sample(sample: Sample, reader: Reader) -> None:
             f"{subject!r} has one subject, and components describe how subjects differ. "
             "Give at least two subjects, or smooth the one curve with fdastats.Smooth."
         )
-    if not longest_span(sample) > 0:
+    if not sample.longest_span > 0:
         raise ValueError(
             f"No subject has two visits at different times, so the covariance cannot be estimated. "
             f"Check that {subject!r} repeats across a subject's rows."
@@ -32,14 +32,9 @@ def check_sample(sample: Sample, reader: Reader) -> None:
         _check_covariates(sample, reader)
 
 
-def longest_span(sample: Sample) -> float:
-    """The longest time from a subject's first visit to the last, as a share of the domain."""
-    return float((sample.time[sample.starts[1:] - 1] - sample.time[sample.starts[:-1]]).max())
-
-
 def check_span(sample: Sample) -> None:
     """Refuse short follow-up for the local-linear method, which needs pairs far apart in time."""
-    if (span := longest_span(sample)) < 0.5 - 1e-9:
+    if (span := sample.longest_span) < 0.5 - 1e-9:
         raise ValueError(
             f"No subject is followed for more than {span:.0%} of the time range, so {(1 - span) ** 2:.0%} of "
             'the covariance surface is uncovered by any pair of visits. Use method="likelihood", which '

@@ -36,11 +36,9 @@ def best_rank(
 
 def supported(sample: Sample, full: Components, price: float, floor: float) -> Components:
     """The leading components of `full` that the sample supports, with a rough sigma2."""
-    available = min(
-        np.count_nonzero(full.eigenvalues > _LEAST_SHARE * full.eigenvalues.sum()), MOST_AUTOMATIC
-    )
+    available = min(int((full.eigenvalues > _LEAST_SHARE * full.eigenvalues.sum()).sum()), MOST_AUTOMATIC)
     for most in (min(available, 7), available):
-        rank, sigma2, _ = best_rank(all_sums(sample, full.leading(most)), int(most), price, floor)
+        rank, sigma2, _ = best_rank(all_sums(sample, full.leading(most)), most, price, floor)
         if rank < most - 1 or most == available:
             break
     return replace(full.leading(rank), sigma2=sigma2)

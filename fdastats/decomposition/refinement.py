@@ -43,7 +43,9 @@ def refined(sample: Sample, model: Components, covariance: Floats, df: float, fl
 def _on_span(sample: Sample, model: Components, rank: int, floor: float) -> tuple[Floats, Floats, float]:
     """An orthonormal span, the scores' covariance on it by EM, and the log-likelihood reached."""
     grid = model.grid
-    functions = np.column_stack([model.eigenfunctions[:, :rank], np.ones_like(grid.points), grid.points - 0.5])
+    functions = np.column_stack(
+        [model.eigenfunctions[:, :rank], np.ones_like(grid.points), grid.points - 0.5]
+    )
     sizes, vectors = linalg.eigh(functions.T * grid.weights @ functions)
     span = functions @ vectors[:, sizes > 1e-9] / np.sqrt(sizes[sizes > 1e-9])
     loadings = span.T @ model.duals * np.sqrt(model.eigenvalues)
@@ -55,7 +57,9 @@ def _on_span(sample: Sample, model: Components, rank: int, floor: float) -> tupl
         sigma2, likelihood = best_sigma2(sums, model.rank, model.sigma2, floor, tolerance=0.05)
         model = replace(model, sigma2=sigma2)
         moments = (part.conditional(model, with_covariance=True) for part in sums)
-        within = turn @ sum(z.T @ z + spread.sum(axis=0) for z, spread in moments) @ turn.T / sample.n_subjects
+        within = (
+            turn @ sum(z.T @ z + spread.sum(axis=0) for z, spread in moments) @ turn.T / sample.n_subjects
+        )
         if likelihood - previous < max(0.05, 1e-4 * sample.n_subjects):
             break
         previous = likelihood

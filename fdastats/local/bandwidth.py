@@ -179,7 +179,8 @@ class Search:
         Thin windows lean on the fit before, which for the first is `wider` if that is known.
         """
         rest = total - held
-        fits = [Smoother(rest, None, tried[0], self.kernel)(rest[2]) if wider is None else wider]
+        needed = self.fold is not None or held[0] > 0  # only the folds' fits are used again
+        fits = [Smoother(rest, None, tried[0], self.kernel, needed)(rest[2]) if wider is None else wider]
         for h in tried[wider is None :]:
             window = window_for(self.kernel, rest.shape[-1], None, h)
             local = LocalFit.solve(window, rest)

@@ -5,12 +5,14 @@ estimate of a wider window``, so it is the plain local-linear fit wherever the d
 changes continuously where they thin out.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from fdastats import _kernels
+from fdastats._runtime import added
 from fdastats._types import Floats
 from fdastats.local.kernels import Kernel
 
@@ -111,11 +113,9 @@ class LocalFit:
     @classmethod
     def solve(cls, window: Window, sums: Floats, design_sums: list[Floats] | None = None) -> "LocalFit":
         """The fits in each window, from binned sums or, if given, from exact `design_sums`."""
-        solver, ramps = (
-            (_kernels.solve_lines, _POINT_RAMPS) if sums.ndim == 3 else (_kernels.solve_planes, _PAIR_RAMPS)
-        )
-        design_sums = design_sums or window.design_sums(sums[1])
-        return cls(*solver(window.count(sums[0]), *design_sums, ramps * window.ramp_units))  # type: ignore[operator]
+        solver: Callable[..., Floats] = _kernels.solve_lines if sums.ndim == 3 else _kernels.solve_planes
+        ramps = (_POINT_RAMPS if sums.ndim == 3 else _PAIR_RAMPS) * window.ramp_units
+        return cls(*solver(window.count(sums[0]), *(design_sums or window.design_sums(sums[1])), ramps))
 
     def __call__(self, value_sums: Floats) -> Floats:
         tilt = self.slope * value_sums[1]
@@ -154,4 +154,4 @@ class Smoother:
         return 1 - self.steps[0][2]
 
     def __call__(self, totals: Floats) -> Floats:
-        return sum(share * fit(window.value_sums(totals)) for window, fit, share in self.steps)  # type: ignore[return-value]
+        return added(share * fit(window.value_sums(totals)) for window, fit, share in self.steps)

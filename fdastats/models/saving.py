@@ -52,9 +52,9 @@ def restore(version: int, stored: dict[str, Any]) -> Any:
 
 def _encode(value: Any) -> Any:
     for name, record in _RECORDS.items():
-        if type(value) is record and is_dataclass(value):
-            state = value.packed() if record is Expression else vars(value)
-            return {"__record__": name} | {f.name: _encode(state[f.name]) for f in fields(value) if f.init}
+        if type(value) is record and is_dataclass(record):
+            state = value.__getstate__()
+            return {"__record__": name} | {f.name: _encode(state[f.name]) for f in fields(record)}
     return _map_inside(_encode, value)
 
 

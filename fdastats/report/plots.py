@@ -68,12 +68,13 @@ def surface(
 ) -> None:
     """A surface over time by time. Its colours diverge from zero, unless it holds counts."""
     cells = np.ma.masked_invalid(values.to_numpy())
+    style: dict[str, Any]
     if counts:
         style = {"cmap": "viridis", "norm": "log"}
         cells = np.ma.masked_less(cells, 0.25)
     else:
         limit = limit or float(np.abs(cells.filled(0)).max()) or 1
-        style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}  # type: ignore[dict-item]
+        style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
     x, y = positions(values.columns), positions(values.index)
     mesh = ax.pcolormesh(x, y, cells, shading="nearest", rasterized=True, **style)
     ax.figure.colorbar(mesh, ax=ax).set_label(text(label))

@@ -53,7 +53,7 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Derivatives:
-    """The log-likelihood (up to a constant) at some parameters, with the gradient and information of each vector of them.
+    """The log-likelihood, up to a constant, with the gradient and information of both parameter vectors.
 
     `by_subject` is each subject's part of the value, without its rows of pure noise.
     `pull` is the gradient with respect to the coefficients' covariance matrix, and `precision` the sum

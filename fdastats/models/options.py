@@ -1,4 +1,4 @@
-"""The options of `FPCA.fit`: checked, and converted to the unit interval of time."""
+"""The options of the fits: checked, and converted to the unit interval of time."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -48,7 +48,7 @@ def _weights(given: pd.Series, name: str, labels: pd.Index, needed: np.ndarray) 
             f"The weights {name} are missing or negative for subject {labels[bad].tolist()[0]!r}. "
             "Give every subject a weight of at least 0, indexed by its label."
         )
-    if np.count_nonzero(weights) < min(2, np.count_nonzero(needed)):
+    if np.count_nonzero(weights) < min(2, int(needed.sum())):
         raise ValueError(
             f"The weights {name} are zero for nearly every subject. At least two must be positive."
         )

@@ -15,8 +15,8 @@ from fdastats.data.study import Reader, Study
 from fdastats.local.bandwidth import Bandwidth
 from fdastats.models import saving
 from fdastats.models.base import CurveModel
-from fdastats.models.smooth_common import SmoothedCurves
-from fdastats.models.smooth_setup import Setup
+from fdastats.models.smooth.common import SmoothedCurves
+from fdastats.models.smooth.setup import Setup
 from fdastats.report import canvas, plots
 from fdastats.report.summary import Summary
 
@@ -59,12 +59,12 @@ class LocalSmoothResults(SmoothedCurves):
         return pd.DataFrame(values / self._axis.length**derivative, self._labels, index)
 
     @cached_property
-    def df(self) -> pd.Series:  # type: ignore[override]
+    def df(self) -> pd.Series:
         """By subject, the trace of the smoother matrix."""
         return self._weighted_totals(self._at_visits[1], "df")
 
     @cached_property
-    def sse(self) -> pd.Series:  # type: ignore[override]
+    def sse(self) -> pd.Series:
         """By subject, the weighted sum of squared residuals."""
         return self._weighted_totals((self._study.sample.value - self._fitted) ** 2, "sse")
 
@@ -103,7 +103,7 @@ class LocalSmoothResults(SmoothedCurves):
     def _checked(self, derivative: int) -> int:
         if count("derivative", derivative, 0) > self._smoother.degree and not self._smoother.basis:
             raise ValueError(
-                f"Derivative {derivative} needs a local polynomial of degree={derivative + 1}, or at least {derivative}."
+                f"Derivative {derivative} needs a higher degree. Fit with degree={derivative + 1}."
             )
         return derivative
 

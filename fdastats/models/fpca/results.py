@@ -21,9 +21,9 @@ from fdastats.local.kernels import Kernel
 from fdastats.local.weights import Weighting
 from fdastats.models import saving
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca_plotting import Plotting
+from fdastats.models.fpca.plotting import Plotting
 from fdastats.report import fpca_summary
-from fdastats.report.fpca_summary import Design
+from fdastats.report.design import Design
 from fdastats.report.summary import Summary
 
 # What is computed from the visits on first use, and is needed once they are gone.
@@ -72,7 +72,7 @@ class FPCAResults(Plotting):
         for name in _FROM_VISITS:
             getattr(self, name)
         for name in ("fittedvalues", "resid", "_arrays"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.model = self.model._around(self._reader, None)._for_results(list(self.params.index))
         self._options = replace(self._options, weighting=Weighting(self._options.weighting.name))
 
@@ -88,7 +88,7 @@ class FPCAResults(Plotting):
     @classmethod
     def _restored(cls, reader: Reader, study: Study | None, computed: dict[str, Any], **parts: Any) -> Self:
         results = cls(CurveModel._of_term("fpc")._around(reader, study), **parts)
-        vars(results).update(computed)
+        results.__dict__.update(computed)
         return results
 
 

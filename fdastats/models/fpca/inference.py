@@ -14,7 +14,7 @@ from fdastats._options import count, level, one_of, table_fits
 from fdastats._runtime import threads
 from fdastats.decomposition.bootstrap import resample
 from fdastats.decomposition.perturbation import band
-from fdastats.models.fpca_fitted import Fitted
+from fdastats.models.fpca.fitted import Fitted
 from fdastats.report.limits import limits_frame, symmetric_limits
 
 

@@ -15,12 +15,17 @@ from fdastats.decomposition.methods import METHODS
 from fdastats.decomposition.prediction import Scores
 from fdastats.decomposition.rates import rates_for
 from fdastats.local.kernels import Kernel
-from fdastats.models import fpca_options
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca_results import FPCAResults
+from fdastats.models.fpca.results import FPCAResults
+from fdastats.models.options import read_bandwidth, read_grid, read_n_components, read_weighting
 from fdastats.report.fpca_summary import rates_table
 
-_LOCAL_DEFAULTS = {"weighting": "optimal", "bandwidth": "cv", "kernel": "epanechnikov", "center": True}
+_LOCAL_DEFAULTS: dict[str, Any] = {
+    "weighting": "optimal",
+    "bandwidth": "cv",
+    "kernel": "epanechnikov",
+    "center": True,
+}
 
 
 class FPCA(CurveModel):
@@ -146,7 +151,12 @@ class FPCA(CurveModel):
         """
         self._refuse_unknown(self.fit, unknown)
         one_of("method", method, METHODS)
-        local = {"weighting": weighting, "bandwidth": bandwidth, "kernel": kernel, "center": center}
+        local: dict[str, Any] = {
+            "weighting": weighting,
+            "bandwidth": bandwidth,
+            "kernel": kernel,
+            "center": center,
+        }
         local = {name: value for name, value in local.items() if value is not None}
         if local and method != "local-linear":
             raise ValueError(
@@ -158,12 +168,12 @@ class FPCA(CurveModel):
             raise ValueError(f"center must be True or False, not {center!r}.")
         study, axis = self._data("Fitting"), self._reader.axis
         chosen_kernel = Kernel.named(local["kernel"])
-        half_widths, rule = fpca_options.read_bandwidth(local["bandwidth"], chosen_kernel, axis.length)
-        unit_grid, times = fpca_options.read_grid(grid, axis)
-        weights = fpca_options.read_weighting(local["weighting"], study.labels, study.sample.visits)
+        half_widths, rule = read_bandwidth(local["bandwidth"], chosen_kernel, axis.length)
+        unit_grid, times = read_grid(grid, axis)
+        weights = read_weighting(local["weighting"], study.labels, study.sample.visits)
         options = Options(
             method=method,
-            n_components=fpca_options.read_n_components(n_components),
+            n_components=read_n_components(n_components),
             weighting=weights,
             half_widths=half_widths,
             rule=rule,
@@ -218,13 +228,14 @@ def convergence_rates(visits: Any, bandwidths: Any, weighting: Any = "optimal") 
             "visits must hold a whole number of at least 1 for each of two or more subjects, and at least "
             "one subject needs two visits. For 200 subjects of 4 visits, pass [4] * 200."
         )
-    half_widths, _ = fpca_options.read_bandwidth(bandwidths, Kernel.named("epanechnikov"), 1.0)
-    if None in half_widths:
+    half_widths, _ = read_bandwidth(bandwidths, Kernel.named("epanechnikov"), 1.0)
+    h1, h2, h3 = half_widths
+    if h1 is None or h2 is None or h3 is None:
         raise ValueError(
             "Without data no bandwidth can be selected. Give fractions of the domain, such as 0.1."
         )
     if isinstance(weighting, tuple | list):
         weighting = [w if isinstance(w, pd.Series) else pd.Series(w, given.index) for w in weighting]
     whole_counts = counts.astype(np.int64)
-    scheme = fpca_options.read_weighting(weighting, given.index, whole_counts)
-    return rates_table(rates_for(whole_counts, scheme, *half_widths))  # type: ignore[arg-type]
+    scheme = read_weighting(weighting, given.index, whole_counts)
+    return rates_table(rates_for(whole_counts, scheme, h1, h2, h3))

@@ -16,8 +16,9 @@ from fdastats.decomposition.methods import METHODS
 from fdastats.decomposition.prediction import Scores, deviations
 from fdastats.decomposition.scores import log_likelihood
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca_options import ROLES
-from fdastats.report.fpca_summary import Design, rates_table
+from fdastats.models.options import ROLES
+from fdastats.report.design import Design
+from fdastats.report.fpca_summary import rates_table
 
 
 class Fitted(LikelihoodModelResults):

@@ -12,7 +12,7 @@ from fdastats._types import Floats, Ints
 from fdastats.data.columns import positions_of
 from fdastats.models.base import CurveModel
 from fdastats.report import canvas, plots
-from fdastats.report.fpca_summary import Design
+from fdastats.report.design import Design
 from fdastats.report.summary import Section, Summary
 
 

@@ -1,6 +1,7 @@
 """Further designs, unlike those in designs.py, to show that accuracy does not rest on those six."""
 
 import numpy as np
+
 from designs import Design, fourier, legendre, uniform
 
 FINE = np.linspace(0, 1, 2001)

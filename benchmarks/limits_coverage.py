@@ -1,6 +1,6 @@
 """How often 95% limits cover the truth.
 
-    python benchmarks/coverage.py [draws]
+    python benchmarks/limits_coverage.py [draws]
 
 Each draw is fitted as it is, and again with two covariates: one fixed and correlated with the
 subject's visit times, and one that changes over visits and rises with time.
@@ -10,10 +10,10 @@ import sys
 
 import numpy as np
 import pandas as pd
-from designs import DESIGNS, draw
-from harness import FORMULA, METHODS, in_processes, show
 
 import fdastats
+from designs import DESIGNS, draw
+from harness import FORMULA, METHODS, in_processes, show
 
 EFFECTS = {"fixed": 0.5, "changing": -0.3}
 

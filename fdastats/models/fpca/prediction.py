@@ -13,7 +13,7 @@ from fdastats._types import Floats, Ints
 from fdastats.data.study import Rows
 from fdastats.decomposition import prediction
 from fdastats.decomposition.prediction import Scores
-from fdastats.models.fpca_fitted import Fitted
+from fdastats.models.fpca.fitted import Fitted
 
 
 class Prediction(Fitted):
@@ -114,7 +114,8 @@ class Prediction(Fitted):
                 rows = self.model._data("predict() without exog").rows()
             else:
                 rows = self._reader.rows(observed if exog is None else exog, with_subject=own)
-            values, noise = estimate.model.population(rows.time, rows.covariates), self.sigma2
+            values = estimate.model.population(rows.time, rows.covariates)
+            noise = np.full(len(values), self.sigma2)
             if own:
                 scores, covariances = self._subjects(rows.labels, observed, with_variance)
                 values += prediction.deviations(estimate.model, rows.time, scores.reported, rows.codes)
@@ -124,7 +125,7 @@ class Prediction(Fitted):
                     variance = prediction.subject_variance(*at_rows, rows.codes, scores, covariances)
                 else:
                     variance = prediction.population_variance(*at_rows)
-                    noise += prediction.between_subjects(estimate, rows.time)  # type: ignore[assignment]
+                    noise += prediction.between_subjects(estimate, rows.time)
         return rows, values, variance, noise
 
     def _subjects(self, labels: pd.Index, observed: Any, with_covariance: bool) -> tuple[Scores, Floats]:

@@ -8,8 +8,8 @@ import pandas as pd
 from fdastats._options import is_count, one_of
 from fdastats.decomposition import prediction
 from fdastats.local.binning import bin_pairs
-from fdastats.models.fpca_inference import Inference
-from fdastats.models.fpca_prediction import Prediction
+from fdastats.models.fpca.inference import Inference
+from fdastats.models.fpca.prediction import Prediction
 from fdastats.report import canvas, plots
 from fdastats.report.limits import symmetric_limits
 

@@ -20,10 +20,10 @@ from fdastats.data.columns import positions_of
 from fdastats.data.study import Reader, Study
 from fdastats.models import saving
 from fdastats.models.base import CurveModel
-from fdastats.models.smooth_common import SmoothedCurves
-from fdastats.models.smooth_setup import ErrorCovariance, Setup, Solution, Tuning, solve
+from fdastats.models.smooth.common import SmoothedCurves
+from fdastats.models.smooth.setup import ErrorCovariance, Setup, Solution, Tuning, solve
 from fdastats.report import canvas, plots
-from fdastats.report.fpca_summary import Design
+from fdastats.report.design import Design
 from fdastats.report.limits import symmetric_limits
 from fdastats.report.summary import Summary
 
@@ -179,7 +179,7 @@ class SmoothResults(SmoothedCurves):
         """Drop the visits. The curves, `predict` and `summary` still work; standard errors do not."""
         _ = self._design
         for name in ("fittedvalues", "resid", "_fitted"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.model = self.model._around(self._reader, None)
         if self._setup.weights is not None:
             self._setup = replace(self._setup, weights=np.empty(0))
@@ -229,7 +229,7 @@ class SmoothResults(SmoothedCurves):
         model = CurveModel._of_term("curve")._around(reader, study)
         model._setup = parts["setup"]
         results = cls(model, **parts)
-        vars(results)["_design"] = design
+        results.__dict__["_design"] = design
         return results
 
 

@@ -20,10 +20,10 @@ from fdastats.data.study import Study
 from fdastats.local.bandwidth import Bandwidth
 from fdastats.local.kernels import Kernel
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca_options import read_bandwidth
-from fdastats.models.smooth_local_results import LocalSmoothResults
-from fdastats.models.smooth_results import SmoothResults
-from fdastats.models.smooth_setup import ErrorCovariance, Setup, Tuning, solve
+from fdastats.models.options import read_bandwidth
+from fdastats.models.smooth.local_results import LocalSmoothResults
+from fdastats.models.smooth.results import SmoothResults
+from fdastats.models.smooth.setup import ErrorCovariance, Setup, Tuning, solve
 
 
 class Smooth(CurveModel):

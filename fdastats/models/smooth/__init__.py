@@ -1,0 +1,1 @@
+"""The Smooth model, with its results for penalised and for local fits."""
