@@ -42,6 +42,12 @@ def _factor(matrix: Floats, scale: Floats) -> Floats:
     return scaled
 
 
+def _lengths(at: Parameters, step: Floats, count: int) -> Floats:
+    """Ever shorter multiples of a step to try. None takes a parameter far beyond the size of the rest."""
+    reach = 3 * (1 + np.abs(at.random).max())
+    return reach / max(np.abs(step).max(), reach) * 0.4 ** np.arange(count)
+
+
 @dataclass(frozen=True)
 class Point:
     """Parameters, their priors, and the likelihood's derivatives there."""
@@ -80,6 +86,8 @@ class Point:
         volume = log_det(self.fixed_curvature) + log_det(self.curvature[:cut, :cut])
         volume -= sum(prior.log_det for prior in [self.mean_prior, *self.priors])
         price = _COMPONENT_PRICE * parameters.rank + _SERIAL_PRICE * np.count_nonzero(parameters.serial)
+        # With few distinct times a serial term can pass for the noise. Real readings have some noise.
+        price += min(2 * np.log1p(parameters.serial.sum() / (5 * parameters.sigma2)), 4)
         return self.objective - volume / 2 - price
 
     def lead_over(self, other: "Point") -> float:
@@ -211,7 +219,7 @@ class Point:
             random[old.loadings.size :] = (old.random + min(length, 1) * step)[old.loadings.size :]
             return self.moved(old.with_vectors(old.fixed + min(length, 1) * fixed_step, random))
 
-        for length in 0.4 ** np.arange(8):
+        for length in _lengths(old, step, 8):
             trial = at(length)
             if trial.objective > self.objective:
                 # The slope and the gain fix a parabola, whose top is at this multiple of the step.
@@ -235,7 +243,7 @@ class Point:
             weights = solve(directions @ point.at.information @ directions.T, gradient)
             if gradient @ weights / 2 < 1e-2:
                 break
-            for length in 0.4 ** np.arange(4):
+            for length in _lengths(old, weights @ directions, 4):
                 random = old.random + length * weights @ directions
                 random[rest] = np.maximum(random[rest], 0.3 * old.random[rest])
                 random[-1] = max(random[-1], LEAST_SIGMA2)

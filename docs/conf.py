@@ -1,0 +1,22 @@
+"""Sphinx settings."""
+
+import fdastats
+
+project, release = "fdastats", fdastats.__version__
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",
+    "matplotlib.sphinxext.plot_directive",
+]
+exclude_patterns = ["_build"]
+default_role = "literal"
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+napoleon_use_ivar = True
+plot_include_source, plot_html_show_source_link, plot_html_show_formats = True, False, False
+plot_formats = [("png", 80)]
+html_theme_options = {"page_width": "1100px"}
+html_show_copyright = False
