@@ -6,6 +6,7 @@ python benchmarks/features.py
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -83,6 +84,5 @@ if __name__ == "__main__":
     }
     show("Smooth and Curves (ms)", {size: smooth_times(data) for size, data in samples.items()}, ",.0f")
     for name in ("fdastats", "statsmodels.api"):
-        print(
-            f"import {name}: {seconds(lambda name=name: subprocess.run([sys.executable, '-c', f'import {name}'], check=True)):.2f} s"
-        )
+        start = partial(subprocess.run, [sys.executable, "-c", f"import {name}"], check=True)
+        print(f"import {name}: {seconds(start):.2f} s")

@@ -34,7 +34,7 @@ def fit(data, **options):
 def measure(data):
     one_pass = seconds(lambda: data.groupby("subject")["value"].transform("mean"))
     whole, model = seconds(partial(fit, data)), fdastats.FPCA.from_formula(FORMULA, data)
-    speed_up = seconds(partial(model.fit, n_jobs=1), 2) / seconds(partial(model.fit, n_jobs=2), 2)
+    speed_up = seconds(partial(model.fit, n_jobs=1)) / seconds(partial(model.fit, n_jobs=2))
     del model
     tracemalloc.start()
     fit(data)

@@ -42,7 +42,7 @@ def bin_pairs(sample: Sample, weight: Floats, size: int, members: Sequence[Ints]
         subjects = subjects[weight[subjects] > 0]
         visits = sample.visits[subjects]
         cost = visits.sum() + np.count_nonzero(visits >= many) * size
-        pieces = 1 + int(cost // (3 * PIECE_ROWS + 2 * size**2))
+        pieces = 1 + int(cost // (3 * PIECE_ROWS + 4 * size**2))
         tasks += [
             (group, piece) for piece in (np.array_split(subjects, pieces) if pieces > 1 else [subjects])
         ]

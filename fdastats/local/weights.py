@@ -19,26 +19,17 @@ class Weighting:
 
     def omega(self, visits: Ints, h: float) -> Floats:
         """Weights of single visits, with sum(m omega) = 1."""
-        m = visits.astype(float)
-        if self.given_omega is not None:
-            weight = self.given_omega
-        elif self.name == "optimal":
-            weight = 1 / (m + (1 / h - 1))
-        else:
-            weight = 1 / m if self.name == "subj" else np.ones_like(m)
-        return weight / (m @ weight)
+        m = np.arange(visits.max() + 1.0).clip(1)
+        by_count = {"optimal": 1 / (1 / h + m - 1), "subj": 1 / m}.get(self.name, np.ones_like(m))
+        return _normalised(by_count, self.given_omega, m, visits)
 
     def nu(self, visits: Ints, h: float) -> Floats:
         """Weights of pairs, with sum(m (m - 1) nu) = 1. They are 0 for subjects with one visit."""
-        m = np.maximum(visits, 2.0)
-        if self.given_nu is not None:
-            weight = self.given_nu
-        elif self.name == "optimal":
-            weight = 1 / (1 / h**2 + (m - 2) * (m + (1 / h - 3)))
-        else:
-            weight = 1 / (m * (m - 1)) if self.name == "subj" else np.ones_like(m)
-        weight = weight * (visits > 1)
-        return weight / ((m * (m - 1)) @ weight)
+        m = np.arange(visits.max() + 1.0).clip(2)
+        optimal = 1 / (1 / h**2 + (m - 2) / h + (m - 2) * (m - 3))
+        by_count = {"optimal": optimal, "subj": 1 / (m * (m - 1))}.get(self.name, np.ones_like(m))
+        by_count[:2] = 0
+        return _normalised(by_count, self.given_nu, m * (m - 1), visits)
 
     def has_weight(self) -> bool:
         """Whether any visit, and any pair, has weight."""
@@ -49,3 +40,10 @@ class Weighting:
         if self.given_omega is None or self.given_nu is None:
             return self
         return Weighting(self.name, self.given_omega[subjects], self.given_nu[subjects])
+
+
+def _normalised(by_count: Floats, given: Floats | None, terms: Floats, visits: Ints) -> Floats:
+    """Each subject's weight, from tables by number of visits of the weight and of the terms that get it."""
+    weight = by_count[visits] if given is None else by_count[visits] * given
+    weight /= terms[visits] @ weight
+    return weight
