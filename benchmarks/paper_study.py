@@ -84,7 +84,7 @@ def figure(results, panels, file):
 if __name__ == "__main__":
     start = time.perf_counter()
     if sys.argv[1:] == ["extended"]:
-        study(VISITS, (50, 200, 800, 3200), replications=30)
+        study(VISITS, (50, 200, 800, 3200), replications=20)
     else:
         results = study(["paper"], range(50, 201, 25), replications=200)
         for number, weighting in enumerate(("obs", "subj"), start=1):

@@ -61,7 +61,12 @@ def test_it_is_more_accurate_than_the_local_linear_fit(name):
 
 
 def test_a_long_tail_of_components_stays_out_of_sigma2():
-    assert fit(draw(DESIGNS["brownian"], 0)[0], "likelihood").sigma2 == pytest.approx(0.05, rel=0.2)
+    design = DESIGNS["brownian"]
+    res = fit(draw(design, 0)[0], "likelihood")
+    assert res.sigma2 == pytest.approx(0.05, rel=0.2)
+    band, truth = res.bands("PC6"), design.eigenfunctions(res.grid)[:, 5]  # its shape is the serial term's
+    truth *= np.sign(truth @ band["estimate"])
+    assert ((band["lower"] < truth) & (truth < band["upper"])).mean() > 0.85
 
 
 def test_dropout_after_a_low_reading_leaves_the_mean_unbiased():

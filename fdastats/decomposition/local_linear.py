@@ -17,10 +17,10 @@ from fdastats.decomposition.refinement import refined
 from fdastats.decomposition.scores import all_sums, best_sigma2
 from fdastats.decomposition.tuning import Tuner, smoother_df
 from fdastats.local.bandwidth import Bandwidth
+from fdastats.local.gaps import LONG_GAP
 from fdastats.local.smoothers import Smoothed, smooth_curve, smooth_surface
 
 LARGEST_AUTOMATIC_GRID = 1001
-_LONG_GAP = 0.15  # of the domain
 _DOMINANCE = 20  # the variance between subjects, over sigma2
 
 
@@ -145,7 +145,7 @@ def smooth_squares(tuner: Tuner, sample: Sample, omega: Floats, grid: Grid) -> t
 def _is_unsteady(tuner: Tuner, model: Components) -> bool:
     """Whether visits are far apart, or subjects' differences dwarf the noise."""
     between = model.eigenvalues.sum() / model.grid.weights.sum()
-    if np.diff(tuner.gaps).max(initial=0) > _LONG_GAP:
+    if np.diff(tuner.gaps).max(initial=0) > LONG_GAP:
         return True
     return not tuner.is_large and between > _DOMINANCE * model.sigma2
 

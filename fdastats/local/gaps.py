@@ -6,6 +6,7 @@ from fdastats._runtime import each
 from fdastats._types import Floats, Ints
 from fdastats.data.sample import PIECE_ROWS, Sample
 
+LONG_GAP = 0.15  # of the domain
 _CELLS = 4096
 
 
@@ -33,9 +34,9 @@ def narrowest_useful(gaps: Floats) -> float:
 
 
 def unspanned(gaps: Floats, h: float, grid: Floats, widened: Floats) -> Floats:
-    """The gaps wider than h in which windows had to be widened."""
+    """The gaps, long or wider than h, in which windows had to be widened."""
     thin = grid[(widened > 0).reshape(len(grid), -1).any(axis=1)]
-    wide = gaps[np.diff(gaps).ravel() > h]
+    wide = gaps[np.diff(gaps).ravel() > min(h, LONG_GAP)]
     return wide[np.searchsorted(thin, wide[:, 1]) > np.searchsorted(thin, wide[:, 0], side="right")]
 
 

@@ -48,10 +48,16 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
     value_errors, function_errors = eigenpair_changes(
         model.eigenvalues, functions, duals, factor * _applied(point, random, duals)
     )
-    errors = np.column_stack([value_errors, random[:, -1] * scaling.scale**2]) * np.sqrt(
-        _variance_inflation(sample, model)
-    )
-    errors = errors[:, [*range(estimate.retained), -1]]
+    inflation, information = _variance_information(sample, model)
+    if point.parameters.serial.any():
+        of_loadings = factor * ((point.parameters.loadings @ duals) ** 2).sum(axis=0) / model.eigenvalues
+        more_values, turns = _free_errors(model.eigenvalues, (1 - of_loadings).clip(0), information)
+        value_errors = np.vstack([value_errors, more_values])
+        function_errors = np.concatenate([function_errors, functions.T[:, :, None] * turns[:, None, :]])
+    noise_errors = np.pad(random[:, -1], (0, len(value_errors) - len(random))) * scaling.scale**2
+    errors = (np.column_stack([value_errors, noise_errors]) * np.sqrt(inflation))[
+        :, [*range(estimate.retained), -1]
+    ]
     # Each eigenfunction is used on its own, so its errors fit into as many rows as there are splines.
     compact = np.linalg.qr(function_errors.transpose(2, 0, 1), mode="r") @ design.T
     return Uncertainty(
@@ -76,7 +82,7 @@ def _with_weaker_mean_prior(point: Point) -> Point:
         point.parameters.loadings,
         point.likelihood.covariance(point.parameters) / len(point.at.by_subject),
     )
-    wider = 10 * root @ root.T + loadings.T @ loadings + sampling
+    wider = 3 * root @ root.T + loadings.T @ loadings + sampling
     return replace(point, mean_prior=Prior.of(wider))
 
 
@@ -122,16 +128,30 @@ def _effect_inflation(
     return np.maximum((influence**2).sum(axis=0), modelled) / np.diag(covariance)[size:]
 
 
-def _variance_inflation(sample: Sample, model: Components) -> Floats:
-    """The same ratio for each eigenvalue and for sigma2, which heavy tails raise."""
+def _variance_information(sample: Sample, model: Components) -> tuple[Floats, Floats]:
+    """For each eigenvalue and sigma2, the sandwich variance over the model's, which heavy tails raise; and
+    for each two components, the number of subjects' worth of information on their scores' correlation."""
 
-    def of_piece(run: slice) -> tuple[Floats, Floats]:
+    def of_piece(run: slice) -> tuple[Floats, Floats, float]:
         sums = SubjectSums.of(sample.part(run), model)
         scores, covariances = sums.conditional(model, with_covariance=True)
         learned = 1 - np.einsum("ijj->ij", covariances) / model.eigenvalues
-        slope, information = sums.noise_scores(model.rank, model.sigma2)
+        slope, of_noise = sums.noise_scores(model.rank, model.sigma2)
         slopes = np.column_stack([(scores**2 / model.eigenvalues - learned) / 2, slope])
-        return (slopes**2).sum(axis=0), np.append((learned**2).sum(axis=0) / 2, information.sum())
+        return (slopes**2).sum(axis=0), learned.T @ learned, of_noise.sum()
 
-    observed, expected = added(each(of_piece, pieces_for(sample, model.rank)))
-    return np.maximum(observed / np.maximum(expected, 1e-300), 1)
+    observed, information, of_noise = added(each(of_piece, pieces_for(sample, model.rank)))
+    expected = np.append(np.diag(information) / 2, of_noise)
+    return np.maximum(observed / np.maximum(expected, 1e-300), 1), information
+
+
+def _free_errors(eigenvalues: Floats, serial_share: Floats, information: Floats) -> tuple[Floats, Floats]:
+    """A serial term's eigenpairs follow from its assumed form, which would make them look certain.
+
+    In proportion to their serial share they get the errors of an unconstrained estimate: of each
+    eigenvalue, and of each eigenfunction (columns) towards each other one (rows).
+    """
+    coupling = np.sqrt(np.outer(eigenvalues, eigenvalues) / np.maximum(information, 1))
+    turns = coupling / np.hypot(eigenvalues - eigenvalues[:, None], 2 * coupling)
+    np.fill_diagonal(turns, 0)
+    return np.diag(np.sqrt(2) * np.diag(coupling) * serial_share), turns * serial_share
