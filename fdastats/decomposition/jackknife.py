@@ -45,16 +45,7 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
         for change in _mean_errors(values, model, options, h1, group, effect_errors)
     )
 
-    residuals = adjusted.less(model.grid.points, model.mean)
-    sums = bin_pairs(residuals, options.weighting.nu(sample.visits, h2), len(nodes.points), members(group))
-    correction, surface_errors = _twiced(sums, h2, options)
-    plain = not estimate.details.refined  # a refined covariance has shed its smoothing bias already
-    changes = np.concatenate([plain * correction, inflation * surface_errors])
-    # Quadrature on the nodes gives each change of the surface applied to each eigenfunction.
-    weighted = nodes.weights[:, None] * model.grid.at(nodes.points, model.eigenfunctions)
-    applied = bridged(changes, nodes.points, estimate.details.gaps[1], axes=(1, 2)) @ weighted
-    flat = nodes.at(model.grid.points.clip(0, 1), applied.transpose(1, 0, 2).reshape(len(nodes.points), -1))
-    applied = flat.reshape(len(flat), len(applied), model.rank).transpose(1, 0, 2)
+    applied = _covariance_changes(adjusted, estimate, options, nodes, members(group))
     value_changes, function_changes = eigenpair_changes(
         model.eigenvalues, model.eigenfunctions, model.duals, applied
     )
@@ -67,12 +58,13 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
         eigenfunctions=model.eigenfunctions + function_changes[0],
     )
     sigma2, sigma2_variance = _noise_error(sample, corrected, NOISE_FLOOR * scale**2)
-    # Errors in the curves pass for noise, beyond the share that the curves took from the noise itself.
-    of_mean, of_functions = model.outside_span(inflation * mean_errors, function_changes[1:])
-    density = bin_points(sample, np.ones(n), len(nodes.points))[0, 0] / sample.n_rows
-    leak = density @ model.grid.at(nodes.points, of_mean + of_functions @ eigenvalues)
-    leak = plain * np.clip(leak - 2 * sigma2 * estimate.df[model.rank] / sample.n_rows, 0, sigma2 / 2)
-    sigma2, sigma2_variance = sigma2 - leak, sigma2_variance + (leak / 4) ** 2
+    if not estimate.details.refined:
+        # Errors in the curves pass for noise, beyond the share that the curves took from the noise itself.
+        of_mean, of_functions = model.outside_span(inflation * mean_errors, function_changes[1:])
+        density = bin_points(sample, np.ones(n), len(nodes.points))[0, 0] / sample.n_rows
+        leak = density @ model.grid.at(nodes.points, of_mean + of_functions @ eigenvalues)
+        leak = np.clip(leak - 2 * sigma2 * estimate.df[model.rank] / sample.n_rows, 0, sigma2 / 2)
+        sigma2, sigma2_variance = sigma2 - leak, sigma2_variance + (leak / 4) ** 2
     value_errors = value_changes[1:, : estimate.retained]
     return Uncertainty(
         params=np.r_[model.effects, eigenvalues[: estimate.retained], sigma2],
@@ -84,6 +76,23 @@ def uncertainty(sample: Sample, estimate: Estimate, options: Options) -> Uncerta
         eigenfunction_errors=function_changes[1:],
         dof=count - 1,
     )
+
+
+def _covariance_changes(
+    adjusted: Sample, estimate: Estimate, options: Options, nodes: Grid, groups: list[Ints]
+) -> Floats:
+    """The covariance's bias correction and then each group's error, applied to each eigenfunction."""
+    model, details, size = estimate.model, estimate.details, len(nodes.points)
+    h, residuals = details.bandwidths[1].value, adjusted.less(model.grid.points, model.mean)
+    sums = bin_pairs(residuals, options.weighting.nu(adjusted.visits, h), size, groups)
+    correction, errors = _twiced(sums, h, options)
+    if details.refined:  # refinement has removed the smoothing bias already
+        correction[:] = 0
+    changes = np.concatenate([correction, np.sqrt(len(groups) / (len(groups) - 1)) * errors])
+    weighted = nodes.weights[:, None] * model.grid.at(nodes.points, model.eigenfunctions)
+    applied = bridged(changes, nodes.points, details.gaps[1], axes=(1, 2)) @ weighted
+    on_grid = nodes.at(model.grid.points.clip(0, 1), applied.transpose(1, 0, 2).reshape(size, -1))
+    return on_grid.reshape(len(on_grid), len(changes), model.rank).transpose(1, 0, 2)
 
 
 def _twiced(sums: Floats, h: float, options: Options) -> tuple[Floats, Floats]:

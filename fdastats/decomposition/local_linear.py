@@ -57,8 +57,13 @@ def refit(sample: Sample, subjects: Ints, estimate: Estimate, options: Options) 
     """Every component of a fit to the given subjects, at the bandwidths and on the grid of `estimate`."""
     half_widths = tuple(bandwidth.value for bandwidth in estimate.details.bandwidths)
     weighting = options.weighting.take(subjects)
-    fixed = replace(options, half_widths=half_widths, weighting=weighting, n_components=None)
-    fixed = replace(fixed, may_refine=estimate.details.refined)
+    fixed = replace(
+        options,
+        half_widths=half_widths,
+        weighting=weighting,
+        n_components=None,
+        may_refine=estimate.details.refined,
+    )
     return _fit(sample.take(subjects), fixed)[1]
 
 

@@ -23,7 +23,7 @@ _BLOCK = 40  # grid points per block of the banded kernel matrix
 # Each pair is where trust is 0 and where it is 1, for: the visits or pairs in the window; the least
 # variance of their times, in squared half-widths; the squared distance of the target from their
 # centre, in standard deviations (about 2.4 at an end of the domain and 5 in a corner).
-_POINT_RAMPS = np.array([5, 20, 0.001, 0.004, 12, 6])
+_POINT_RAMPS = np.array([5, 20, 0.001, 0.004, 25, 12])
 _PAIR_RAMPS = np.array([5, 20, 0.001, 0.004, 50, 20])
 
 
