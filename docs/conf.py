@@ -1,5 +1,8 @@
 """Sphinx settings."""
 
+import re
+import textwrap
+
 import fdastats
 
 project, release = "fdastats", fdastats.__version__
@@ -20,3 +23,17 @@ plot_include_source, plot_html_show_source_link, plot_html_show_formats = True, 
 plot_formats = [("png", 80)]
 html_theme_options = {"page_width": "1100px"}
 html_show_copyright = False
+
+
+def draw_figures(app, page, source):
+    """Run the code of the illustrated pages, and show what it draws below each block."""
+
+    def as_plot(block):
+        return f"```{{eval-rst}}\n.. plot::\n   :context: close-figs\n\n{textwrap.indent(block[1], '   ')}```"
+
+    if page in ("tutorial", "smoothing"):
+        source[0] = re.sub(r"```python\n(.*?)```", as_plot, source[0], flags=re.DOTALL)
+
+
+def setup(app):
+    app.connect("source-read", draw_figures)

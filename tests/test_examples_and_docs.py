@@ -10,7 +10,7 @@ import pytest
 import fdastats
 from support import ROOT
 
-CODE = re.compile(r"^```(?:python|\{plot\})\n(?::[^\n]*\n)*(.*?)^```", re.MULTILINE | re.DOTALL)
+CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
