@@ -29,7 +29,8 @@ def draw_figures(app, page, source):
     """Run the code of the illustrated pages, and show what it draws below each block."""
 
     def as_plot(block):
-        return f"```{{eval-rst}}\n.. plot::\n   :context: close-figs\n\n{textwrap.indent(block[1], '   ')}```"
+        options = f":context: close-figs\n:filename-prefix: {page}-{block.start()}\n\n"
+        return f"```{{eval-rst}}\n.. plot::\n{textwrap.indent(options + block[1], '   ')}```"
 
     if page in ("tutorial", "smoothing"):
         source[0] = re.sub(r"```python\n(.*?)```", as_plot, source[0], flags=re.DOTALL)
