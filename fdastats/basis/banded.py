@@ -8,7 +8,7 @@ from scipy import linalg, sparse
 from fdastats._runtime import added
 from fdastats._types import Floats, Ints
 from fdastats.basis import _banded
-from fdastats.basis.base import dense
+from fdastats.basis.base import dense, gauss_rule
 from fdastats.basis.series import Series, leave_one_out
 from fdastats.basis.splines import BSpline
 
@@ -42,11 +42,9 @@ class BandedPenalty:
         self.basis, self.n_free = basis, derivative
         cuts = basis.panels()[0]
         # No more Gauss points than needed, or rounding error would penalise the free polynomials.
-        nodes, weights = np.polynomial.legendre.leggauss(basis.order - derivative)
-        half = np.diff(cuts)[:, None] / 2
-        times = (cuts[:-1, None] + half * (1 + nodes)).ravel()
+        times, weights = gauss_rule(cuts, basis.order - derivative)
         first, rows = _band_rows(basis, times, basis.design(times, derivative))
-        rows *= np.sqrt(half * weights).reshape(-1, 1)
+        rows *= np.sqrt(weights)[:, None]
         self.root = _banded.reduce_rows(first, rows, len(basis), basis.order)[0]
         length = cuts[-1] - cuts[0]
         self.extremes = (

@@ -146,7 +146,12 @@ def quadrature(*bases: Basis, ends: tuple[float, float] | None = None) -> tuple[
     edges, points = zip(*(basis.panels() for basis in bases))
     ends = ends or bases[0].ends
     cuts = np.unique(np.concatenate([*edges, ends]).clip(*ends))
-    nodes, weights = np.polynomial.legendre.leggauss(max(points))
+    return gauss_rule(cuts, max(points))
+
+
+def gauss_rule(cuts: Floats, points: int) -> tuple[Floats, Floats]:
+    """The nodes and weights of Gauss's rule with this many points between each two cuts."""
+    nodes, weights = np.polynomial.legendre.leggauss(points)
     half = np.diff(cuts)[:, None] / 2
     return (cuts[:-1, None] + half * (1 + nodes)).ravel(), (half * weights).ravel()
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 from fdastats._types import Floats, Ints
+from fdastats.basis.base import gauss_rule
 from fdastats.data.sample import Sample
 
 _FEW_TIMES = 32  # up to this many distinct times, each is a breakpoint
@@ -52,10 +53,9 @@ class Splines:
     @cached_property
     def gram(self) -> Floats:
         """The integrals of the products of basis functions, by Gauss's rule, which is exact here."""
-        nodes, weights = np.polynomial.legendre.leggauss(4)
-        half = np.diff(self.breaks)[:, None] / 2
-        design = self.at((self.breaks[:-1, None] + half * (1 + nodes)).ravel())
-        return design.T * (half * weights).ravel() @ design
+        nodes, weights = gauss_rule(self.breaks, 4)
+        design = self.at(nodes)
+        return design.T * weights @ design
 
     def at(self, time: Floats, coefficients: Floats | None = None) -> Floats:
         """Splines with these coefficients at the times; by default the design matrix."""
