@@ -34,10 +34,11 @@ def narrowest_useful(gaps: Floats) -> float:
 
 
 def unspanned(gaps: Floats, h: float, grid: Floats, widened: Floats) -> Floats:
-    """The gaps, long or wider than h, in which windows had to be widened."""
+    """The gaps that are long or over half of h, if windows had to be widened in any of them."""
     thin = grid[(widened > 0).reshape(len(grid), -1).any(axis=1)]
-    wide = gaps[np.diff(gaps).ravel() > min(h, LONG_GAP)]
-    return wide[np.searchsorted(thin, wide[:, 1]) > np.searchsorted(thin, wide[:, 0], side="right")]
+    wide = gaps[np.diff(gaps).ravel() > min(h / 2, LONG_GAP)]
+    has_thin = np.searchsorted(thin, wide[:, 1]) > np.searchsorted(thin, wide[:, 0], side="right")
+    return wide if has_thin.any() else wide[:0]
 
 
 def bridged(values: Floats, grid: Floats, gaps: Floats, axes: tuple[int, ...]) -> Floats:
