@@ -9,8 +9,8 @@ from fdastats.data.sample import Sample
 from fdastats.decomposition import _subjects
 from fdastats.decomposition.likelihood import _loops
 from fdastats.decomposition.likelihood.splines import Splines
-from fdastats.local import binning
-from fdastats.local.kernels import Kernel
+from fdastats.local_linear import binning
+from fdastats.basis.kernels import Kernel
 from support import KERNELS, close
 
 GRID = np.array([0, 0.1, 0.15, 0.5, 0.8, 1])

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 import fdastats
 from designs import DESIGNS, draw
 from fdastats import simulate
-from fdastats.local import smoothers
+from fdastats.local_linear import smoothers
 from support import (
     KERNELS,
     ROOT,

@@ -13,12 +13,12 @@ import numpy as np
 from fdastats._runtime import each, progress
 from fdastats._types import Floats, Ints
 from fdastats.basis.base import Basis, dense, orthonormaliser
+from fdastats.basis.kernels import Kernel
 from fdastats.basis.series import Series
-from fdastats.local.bandwidth import Bandwidth, ladder, vertex
-from fdastats.local.dealing import Deck
-from fdastats.local.gaps import find_gaps, narrowest_useful
-from fdastats.local.kernels import Kernel
-from fdastats.local.windows import WIDER, WIDEST
+from fdastats.data.folds import Deck
+from fdastats.local_linear.bandwidth import Bandwidth, ladder, vertex
+from fdastats.local_linear.gaps import find_gaps, narrowest_useful
+from fdastats.local_linear.windows import WIDER, WIDEST
 
 _MOST_INFLATION = 200  # of a fit's variance over that of the window's plain average; beyond it, widen
 _CELLS = 1_000_000

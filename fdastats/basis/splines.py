@@ -87,6 +87,16 @@ class BSpline(Basis):
         """The most times that an inner breakpoint stands."""
         return int(np.unique(self.knots[self.order : -self.order], return_counts=True)[1].max(initial=1))
 
+    @cached_property
+    def sites(self) -> Floats:
+        """The Greville sites, at which a function is interpolated to get its coefficients."""
+        return np.lib.stride_tricks.sliding_window_view(self.knots[1:-1], self.order - 1).mean(axis=1)
+
+    @cached_property
+    def from_sites(self) -> Floats:
+        """The matrix that turns a function's values at the sites into its coefficients."""
+        return np.linalg.inv(self.design(self.sites).toarray())
+
     @property
     def highest_derivative(self) -> float:
         return self.order - 1

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from fdastats import _kernels
-from fdastats._runtime import each
+from fdastats._runtime import added, each
 from fdastats._types import Floats, Ints
 
 PIECE_ROWS = 40_000  # a piece of this many rows takes far longer than handing it to a thread
@@ -69,6 +69,18 @@ class Sample:
     def longest_span(self) -> float:
         """The longest time from a subject's first visit to the last."""
         return float((self.time[self.starts[1:] - 1] - self.time[self.starts[:-1]]).max())
+
+    @cached_property
+    def moments(self) -> tuple[float, float]:
+        """The mean and the standard deviation of all the values."""
+        first = self.value[0]  # any value is near enough to the mean to keep the digits
+
+        def sums(run: slice) -> Floats:
+            shifted = self.value[self.rows(run)] - first
+            return np.array([shifted.sum(), shifted @ shifted])
+
+        shift, square = added(each(sums, self.pieces(5 * PIECE_ROWS))) / self.n_rows
+        return float(first + shift), float(np.sqrt(max(square - shift**2, 0)))
 
     def per_row(self, by_subject: np.ndarray) -> np.ndarray:
         """Repeat each subject's entry once for each of its visits."""

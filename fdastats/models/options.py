@@ -8,10 +8,10 @@ import pandas as pd
 
 from fdastats._options import MAX_COMPONENTS, MAX_GRID, count, count_or_share, is_number, one_of
 from fdastats._types import Floats, Ints
+from fdastats.basis.kernels import Kernel
+from fdastats.components.functions import Grid
 from fdastats.data.columns import TimeAxis, to_floats
-from fdastats.decomposition.components import Grid
-from fdastats.local.kernels import Kernel
-from fdastats.local.weights import SCHEMES, Weighting
+from fdastats.local_linear.weights import SCHEMES, Weighting
 
 ROLES = ("mean", "covariance", "variance")
 

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from fdastats._options import is_count
+from fdastats.components.estimate import Estimate, Options
 from fdastats.data.columns import TimeAxis
 from fdastats.data.study import Reader
-from fdastats.decomposition.estimate import Estimate, Options
-from fdastats.decomposition.rates import Rates
+from fdastats.likelihood.fit import LikelihoodEstimate
+from fdastats.local_linear.fit import LocalEstimate
+from fdastats.local_linear.rates import Rates
 from fdastats.report.design import Design
 from fdastats.report.summary import Section, Summary, show
 
@@ -32,11 +34,15 @@ def summarise(
     estimate: Estimate,
     parameters: pd.DataFrame,
     criteria: dict[str, float],
+    noise_estimates: pd.Series,
 ) -> Summary:
     """Lay out the summary. `parameters` has a row for each of the results' params."""
-    describe = _local_linear if options.method == "local-linear" else _likelihood
-    method_facts, method_sections, notes = describe(reader.axis, design, options, estimate)
-    facts = design.facts(reader) | {"Method": options.method} | method_facts
+    if isinstance(estimate, LocalEstimate):
+        method_facts, method_sections, notes = _local_linear(reader.axis, design, estimate)
+    else:
+        assert isinstance(estimate, LikelihoodEstimate)
+        method_facts, method_sections, notes = _likelihood(reader.axis, design, estimate)
+    facts = design.facts(reader) | {"Method": estimate.method} | method_facts
     facts |= {"Components": f"{estimate.retained} ({_rank_rule(options.n_components)})"}
     facts |= {"Scores": options.score_method} | criteria
     sections = [Section.facts("Design", facts, ".2f")]
@@ -49,15 +55,14 @@ def summarise(
         notes.append("Standard errors allow for correlation within a subject.")
     variances = parameters.drop(columns=["t", "P>|t|"])
     if estimate.retained:
-        shares = estimate.kept.eigenvalues / estimate.spectrum.sum()
+        shares = (estimate.components.spectrum / estimate.components.spectrum.sum())[: estimate.retained]
         table = variances.iloc[n_effects:-1].rename(
             columns={"coef": "eigenvalue"}, index=lambda name: name[:-4]
         )
         table = table.assign(explained=shares, cumulative=shares.cumsum())
         sections.append(Section("Components", table, {"explained": ".1%", "cumulative": ".1%"}))
     noise = variances.iloc[-1:].rename(columns={"coef": "sigma2"}).set_axis(["likelihood (in use)"])
-    noise = noise.reindex([*noise.index, "moment", "trimmed"])
-    noise.loc[["moment", "trimmed"], "sigma2"] = estimate.noise["moment"], estimate.noise["trimmed"]
+    noise = pd.concat([noise, noise_estimates.drop("likelihood").to_frame()])
     sections += [Section("Noise variance", noise), *method_sections]
     return Summary(
         "Functional Principal Component Analysis", sections, _data_notes(reader, design, estimate) + notes
@@ -71,13 +76,13 @@ def _rank_rule(asked: Any) -> str:
 
 
 def _data_notes(reader: Reader, design: Design, estimate: Estimate) -> list[str]:
-    notes, model = [], estimate.model
-    between = model.eigenvalues.sum() / model.grid.weights.sum()
-    if model.rank == 0:
+    notes, components, sigma2 = [], estimate.components, estimate.model.family.sigma2
+    between = components.eigenvalues.sum() / components.grid.weights.sum()
+    if estimate.model.rank == 0:
         notes.append("No component was found: subjects differ by no more than noise would explain.")
-    elif between < 0.05 * model.sigma2:
+    elif between < 0.05 * sigma2:
         notes.append(
-            f"The components hold only {between / (between + model.sigma2):.1%} of the total variance; "
+            f"The components hold only {between / (between + sigma2):.1%} of the total variance; "
             "the rest is noise."
         )
     if design.schedule:
@@ -89,23 +94,23 @@ def _data_notes(reader: Reader, design: Design, estimate: Estimate) -> list[str]
 
 
 def _local_linear(
-    axis: TimeAxis, design: Design, options: Options, estimate: Estimate
+    axis: TimeAxis, design: Design, estimate: LocalEstimate
 ) -> tuple[dict[str, Any], list[Section], list[str]]:
-    details, roles = estimate.details, ["mean (h1)", "covariance (h2)", "variance (h3)"]
+    options, roles = estimate.smoothing, ["mean (h1)", "covariance (h2)", "variance (h3)"]
     facts = {
         "Weighting": options.weighting.name,
         "Kernel": options.kernel.name,
         "Products": "centred" if options.center else "literal",
-        "Sampling in effect": "sparse" if details.rates.sparse else "dense",
+        "Sampling in effect": "sparse" if estimate.rates.sparse else "dense",
     }
     unit = " in days" if axis.origin is not None else ""
     bandwidths = {
-        "bandwidth" + unit: [b.value * axis.length / options.kernel.half_width for b in details.bandwidths],
-        "chosen by": [_RULES[b.rule] for b in details.bandwidths],
-        "widened": [*details.widened, np.nan],
+        "bandwidth" + unit: [b.value * axis.length / options.kernel.half_width for b in estimate.bandwidths],
+        "chosen by": [_RULES[b.rule] for b in estimate.bandwidths],
+        "widened": [*estimate.widened, np.nan],
     }
-    terms = {row: details.rates.bias[row] | variance for row, variance in details.rates.variance.items()}
-    rates = rates_table(details.rates).assign(
+    terms = {row: estimate.rates.bias[row] | variance for row, variance in estimate.rates.variance.items()}
+    rates = rates_table(estimate.rates).assign(
         **{"dominant term": [max(t, key=t.get) for t in terms.values()]}
     )
     sections = [
@@ -114,17 +119,12 @@ def _local_linear(
     ]
     notes = [
         f"The {role.split()[0]} bandwidth is at the edge of the search: the {b.edge} that was tried."
-        for role, b in zip(roles, details.bandwidths)
+        for role, b in zip(roles, estimate.bandwidths)
         if b.edge
     ]
-    if (gaps := max(map(len, details.gaps))) and not design.schedule:
+    if (gaps := max(map(len, estimate.gaps))) and not design.schedule:
         notes.append(f"Values are interpolated across {gaps} gap(s) in time with no visits.")
-    if details.refined:
-        notes.append(
-            "The covariance within the leading components was estimated again by likelihood, because visits "
-            "are far apart or subjects differ by far more than the noise."
-        )
-    if any(details.widened):
+    if any(estimate.widened):
         notes.append("'widened' is the share of the grid where thin windows were widened.")
     notes.append("Rate bounds are orders of magnitude, not confidence limits.")
     notes.append("A(h) and B(h) are the variance terms of a smoothed curve and surface.")
@@ -132,19 +132,18 @@ def _local_linear(
 
 
 def _likelihood(
-    axis: TimeAxis, design: Design, options: Options, estimate: Estimate
+    axis: TimeAxis, design: Design, estimate: LikelihoodEstimate
 ) -> tuple[dict[str, Any], list[Section], list[str]]:
-    details = estimate.details
     facts = {
-        "Converged": "yes" if details.converged else "NO",
-        "Iterations": details.iterations,
-        "Spline basis size": details.n_basis,
+        "Converged": "yes" if estimate.converged else "NO",
+        "Iterations": estimate.iterations,
+        "Spline basis size": estimate.n_basis,
         "Effective df": float(estimate.df[estimate.retained]),
     }
-    notes = [] if details.converged else ["The fit did not converge, so the estimates may be poor."]
-    if details.serial_share > 0:
+    notes = [] if estimate.converged else ["The fit did not converge, so the estimates may be poor."]
+    if estimate.serial_share > 0:
         notes.append(
-            f"A serial term holds {details.serial_share:.1%} of the variance between subjects. "
+            f"A serial term holds {estimate.serial_share:.1%} of the variance between subjects. "
             "It supplies the small components."
         )
     if design.span < 0.9:
@@ -153,4 +152,4 @@ def _likelihood(
             f"No subject spans more than {design.span * axis.length:.4g}{unit} in {axis.name}. The covariance "
             f"of times further apart, {(1 - design.span) ** 2:.0%} of the surface, is extrapolated."
         )
-    return facts, [Section("Smoothness", pd.Series(details.edf, name="effective df").to_frame())], notes
+    return facts, [Section("Smoothness", pd.Series(estimate.edf, name="effective df").to_frame())], notes

@@ -1,5 +1,5 @@
-"""The FPCA model. Its results class is built up in layers, each in a file of its own:
+"""The FPCA model and its results.
 
-`fitted` labels the estimates, `inference` and `prediction` build on those, `plotting` on both, and
-`results` adds the summary and saving.
+`fit` holds a fit's state in plain arrays, and `results` labels it. The results' other methods are
+functions of the results, by topic: `inference`, `prediction` and `plots`.
 """

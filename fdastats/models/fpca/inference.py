@@ -1,21 +1,20 @@
-"""Standard errors, tests, bands and the bootstrap of an FPCA. All are computed on first use."""
+"""The results' methods that say how far the curves can be trusted: bands, the bootstrap, beta(t)."""
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from statsmodels.base.model import LikelihoodModelResults
 
 from fdastats._options import count, level, one_of, table_fits
 from fdastats._runtime import threads
-from fdastats.decomposition.bootstrap import resample
-from fdastats.decomposition.perturbation import band
-from fdastats.models.fpca.fitted import Fitted
+from fdastats.components.bootstrap import resample
+from fdastats.components.limits import band
 from fdastats.report.limits import limits_frame, symmetric_limits
+
+if TYPE_CHECKING:
+    from fdastats.models.fpca.results import FPCAResults
 
 
 @dataclass(frozen=True)
@@ -63,158 +62,93 @@ class BootstrapResults:
         )
 
 
-class Inference(Fitted):
-    """The part of `FPCAResults` that says how far the estimates can be trusted."""
+def bands(
+    self: "FPCAResults", what: str = "mean", alpha: float = 0.05, simultaneous: bool = False
+) -> pd.DataFrame:
+    """Confidence limits for the mean or an eigenfunction, corrected for smoothing bias.
 
-    @cached_property
-    def _arrays(self) -> LikelihoodModelResults:
-        """The parameters as plain arrays, which is how statsmodels' tests take them."""
-        covariance = self._uncertainty.params_cov * np.outer(self._units, self._units)
-        arrays = LikelihoodModelResults(self.model, self.params.to_numpy(), covariance, use_t=True)
-        arrays.df_resid = self.df_resid
-        return arrays
+    Parameters
+    ----------
+    what : str
+        'mean', or a component such as 'PC1'.
+    alpha : float
+    simultaneous : bool
+        Cover the whole curve at once, not each time on its own.
 
-    @property
-    def _is_effect(self) -> np.ndarray:
-        return np.arange(len(self.params)) < len(self._reader.formula.names)
+    Returns
+    -------
+    DataFrame
+        `estimate`, `lower` and `upper` on the grid.
+    """
+    one_of("what", what, ["mean", *self.eigenvalues.index])
+    error, points = self._fit.uncertainty, self._fit.points
+    if what == "mean":
+        estimate, corrected, errors = self.mean, error.mean(points), error.mean_errors(points)
+    else:
+        k, estimate = self.eigenvalues.index.get_loc(what), self.eigenfunctions[what]
+        corrected = error.eigenfunctions[k](points) / self._root_length
+        errors = error.eigenfunction_errors[k](points) / self._root_length
+    limits = band(estimate.to_numpy(), corrected, errors, error.dof, level(alpha), simultaneous)
+    return limits_frame(estimate, *limits)
 
-    def cov_params(self, *args: Any, **kwargs: Any) -> Any:
-        """The covariance of `params`, allowing for correlation within subjects.
 
-        With arguments, as statsmodels' ``cov_params``.
-        """
-        covariance = self._arrays.cov_params(*args, **kwargs)
-        return (
-            covariance if args or kwargs else pd.DataFrame(covariance, self.params.index, self.params.index)
+def bootstrap(self: "FPCAResults", reps: int = 200, rng: Any = None) -> BootstrapResults:
+    """Refit on subjects drawn with replacement, with this fit's smoothness.
+
+    Parameters
+    ----------
+    reps : int
+        The number of refits.
+    rng : int or numpy.random.Generator, optional
+        A seed, for results that can be repeated.
+    """
+    table_fits("The bootstrap", count("reps", reps, 2), len(self.grid) * (1 + self.n_components))
+    fit, shown = self._fit, self._fit.estimate.components.grid.shown
+    with threads(fit.n_jobs):
+        draws = resample(fit.visits("bootstrap()").sample, fit.estimate, reps, np.random.default_rng(rng))
+    params, means, functions, redrawn = draws
+    functions = functions[:, shown] / self._root_length
+    return BootstrapResults(
+        pd.DataFrame(params * self._units, columns=self.params.index),
+        pd.DataFrame(means[:, shown], columns=self.grid),
+        {
+            name: pd.DataFrame(functions[:, :, k], columns=self.grid)
+            for k, name in enumerate(self.eigenvalues.index)
+        },
+        redrawn,
+        self.eigenfunctions.assign(mean=self.mean),
+    )
+
+
+def coefficient_function(self: "FPCAResults", fitted: Any, alpha: float = 0.05) -> pd.DataFrame:
+    """beta(t) of a regression on the scores: its coefficients times the eigenfunctions.
+
+    The limits are pointwise. They treat the scores and the eigenfunctions as known.
+
+    Parameters
+    ----------
+    fitted : statsmodels results
+        Any fit with one row per subject, among whose terms are some of PC1, PC2, ...
+    alpha : float
+
+    Returns
+    -------
+    DataFrame
+        `estimate`, `lower` and `upper` on the grid.
+    """
+    params = np.asarray(fitted.params)
+    names = list(fitted.params.index if isinstance(fitted.params, pd.Series) else fitted.model.exog_names)
+    used = [k for k, name in enumerate(names) if re.search(r"\bPC\d+\b", str(name))]
+    if params.ndim != 1 or not used or any(names[k] not in self.eigenvalues.index for k in used):
+        raise ValueError(
+            f"beta(t) needs one equation with scores among {list(self.eigenvalues.index)} as plain terms, but "
+            f"the regression's terms are {names}. Join res.scores to a table of subjects, keep their "
+            "names, and leave them untransformed."
         )
-
-    @cached_property
-    def bse(self) -> pd.Series:
-        """The standard errors of `params`."""
-        return pd.Series(np.sqrt(np.diag(self.cov_params())), self.params.index)
-
-    @cached_property
-    def tvalues(self) -> pd.Series:
-        """The effects over their standard errors; NaN for variances."""
-        return (self.params / self.bse).where(self._is_effect)
-
-    @cached_property
-    def pvalues(self) -> pd.Series:
-        """Two-sided, from Student's t with `df_resid` degrees of freedom; NaN for variances."""
-        return pd.Series(2 * stats.t.sf(np.abs(self.tvalues), self.df_resid), self.params.index)
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence limits of `params`.
-
-        Those of variances are set on the log scale around the bias-corrected estimate, and always
-        hold the estimate itself.
-        """
-        error, is_effect, params = self._uncertainty, self._is_effect, self.params.to_numpy()
-        dof = np.where(is_effect, self.df_resid, error.dof)
-        margin = stats.t.isf(level(alpha) / 2, dof) * self.bse.to_numpy()
-        centre = np.where(is_effect, 1, error.params * self._units)
-        # On the log scale a variance that may well be zero would get an absurd upper limit.
-        ratio = margin / centre
-        factor = np.exp(ratio.clip(max=1))
-        lower = np.minimum(centre * np.minimum(1 / factor, (2 - ratio).clip(0) / factor), params)
-        upper = np.maximum(centre * factor * ratio.clip(min=1), params)
-        limits = np.where(is_effect, [params - margin, params + margin], [lower, upper])
-        return pd.DataFrame(limits.T, self.params.index)
-
-    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
-        """Test linear hypotheses one at a time, as in statsmodels: ``res.t_test("age = 0")``."""
-        return self._arrays.t_test(r_matrix, cov_p, use_t)
-
-    def wald_test(self, r_matrix: Any, *args: Any, scalar: bool = True, **kwargs: Any) -> Any:
-        """Test linear hypotheses jointly, as in statsmodels. `f_test` is its F form."""
-        return self._arrays.wald_test(r_matrix, *args, scalar=scalar, **kwargs)
-
-    def bands(self, what: str = "mean", alpha: float = 0.05, simultaneous: bool = False) -> pd.DataFrame:
-        """Confidence limits for the mean or an eigenfunction, corrected for smoothing bias.
-
-        Parameters
-        ----------
-        what : str
-            'mean', or a component such as 'PC1'.
-        alpha : float
-        simultaneous : bool
-            Cover the whole curve at once, not each time on its own.
-
-        Returns
-        -------
-        DataFrame
-            `estimate`, `lower` and `upper` on the grid.
-        """
-        one_of("what", what, ["mean", *self._components])
-        alpha, error = level(alpha), self._uncertainty
-        if what == "mean":
-            estimate, corrected, errors = self.mean, error.mean, error.mean_errors
-        else:
-            k, estimate = self._components.get_loc(what), self.eigenfunctions[what]
-            corrected = error.eigenfunctions[:, k] / self._root_length
-            errors = error.eigenfunction_errors[:, :, k] / self._root_length
-        shown = self._shown
-        limits = band(estimate.to_numpy(), corrected[shown], errors[:, shown], error.dof, alpha, simultaneous)
-        return limits_frame(estimate, *limits)
-
-    def bootstrap(self, reps: int = 200, rng: Any = None) -> BootstrapResults:
-        """Refit on subjects drawn with replacement, with this fit's smoothness.
-
-        Parameters
-        ----------
-        reps : int
-            The number of refits.
-        rng : int or numpy.random.Generator, optional
-            A seed, for results that can be repeated.
-        """
-        table_fits("The bootstrap", count("reps", reps, 2), len(self.grid) * (1 + self.n_components))
-        sample = self.model._data("bootstrap()").sample
-        with threads(self._n_jobs):
-            draws = resample(sample, self._estimate, self._options, reps, np.random.default_rng(rng))
-        params, means, functions, redrawn = draws
-        functions = functions[:, self._shown] / self._root_length
-        return BootstrapResults(
-            pd.DataFrame(params * self._units, columns=self.params.index),
-            pd.DataFrame(means[:, self._shown], columns=self.grid),
-            {
-                name: pd.DataFrame(functions[:, :, k], columns=self.grid)
-                for k, name in enumerate(self._components)
-            },
-            redrawn,
-            self.eigenfunctions.assign(mean=self.mean),
-        )
-
-    def coefficient_function(self, fitted: Any, alpha: float = 0.05) -> pd.DataFrame:
-        """beta(t) of a regression on the scores: its coefficients times the eigenfunctions.
-
-        The limits are pointwise. They treat the scores and the eigenfunctions as known.
-
-        Parameters
-        ----------
-        fitted : statsmodels results
-            Any fit with one row per subject, among whose terms are some of PC1, PC2, ...
-        alpha : float
-
-        Returns
-        -------
-        DataFrame
-            `estimate`, `lower` and `upper` on the grid.
-        """
-        params = np.asarray(fitted.params)
-        names = list(fitted.params.index if isinstance(fitted.params, pd.Series) else fitted.model.exog_names)
-        used = [k for k, name in enumerate(names) if re.search(r"\bPC\d+\b", str(name))]
-        if params.ndim != 1 or not used or any(names[k] not in self._components for k in used):
-            raise ValueError(
-                f"beta(t) needs one equation with scores among {list(self._components)} as plain terms, but "
-                f"the regression's terms are {names}. Join res.scores to a table of subjects, keep their "
-                "names, and leave them untransformed."
-            )
-        functions = self.eigenfunctions[[names[k] for k in used]]
-        covariance = np.asarray(fitted.cov_params())[np.ix_(used, used)]
-        se = np.sqrt((functions.to_numpy() @ covariance * functions.to_numpy()).sum(axis=1))
-        dof = (
-            getattr(fitted, "df_resid_inference", fitted.df_resid)
-            if getattr(fitted, "use_t", False)
-            else np.inf
-        )
-        return symmetric_limits(functions @ params[used], se, dof, alpha)
+    functions = self.eigenfunctions[[names[k] for k in used]]
+    covariance = np.asarray(fitted.cov_params())[np.ix_(used, used)]
+    se = np.sqrt((functions.to_numpy() @ covariance * functions.to_numpy()).sum(axis=1))
+    dof = (
+        getattr(fitted, "df_resid_inference", fitted.df_resid) if getattr(fitted, "use_t", False) else np.inf
+    )
+    return symmetric_limits(functions @ params[used], se, dof, alpha)

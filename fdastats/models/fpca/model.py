@@ -7,15 +7,17 @@ import pandas as pd
 
 from fdastats._options import one_of
 from fdastats._runtime import threads
+from fdastats.basis.kernels import Kernel
+from fdastats.components.estimate import Estimate, Options
 from fdastats.data import tables
+from fdastats.data.checks import check_sample
 from fdastats.data.study import Study
-from fdastats.decomposition.checks import check_sample
-from fdastats.decomposition.estimate import Options
-from fdastats.decomposition.methods import METHODS
-from fdastats.decomposition.prediction import Scores
-from fdastats.decomposition.rates import rates_for
-from fdastats.local.kernels import Kernel
+from fdastats.likelihood import fit as likelihood
+from fdastats.local_linear import fit as local_linear
+from fdastats.local_linear.rates import rates_for
+from fdastats.local_linear.tuning import Smoothing
 from fdastats.models.base import CurveModel
+from fdastats.models.fpca.fit import Fit
 from fdastats.models.fpca.results import FPCAResults
 from fdastats.models.options import read_bandwidth, read_grid, read_n_components, read_weighting
 from fdastats.report.fpca_summary import rates_table
@@ -150,7 +152,7 @@ class FPCA(CurveModel):
         FPCAResults
         """
         self._refuse_unknown(self.fit, unknown)
-        one_of("method", method, METHODS)
+        one_of("method", method, ["local-linear", "likelihood"])
         local: dict[str, Any] = {
             "weighting": weighting,
             "bandwidth": bandwidth,
@@ -171,28 +173,16 @@ class FPCA(CurveModel):
         half_widths, rule = read_bandwidth(local["bandwidth"], chosen_kernel, axis.length)
         unit_grid, times = read_grid(grid, axis)
         weights = read_weighting(local["weighting"], study.labels, study.sample.visits)
-        options = Options(
-            method=method,
-            n_components=read_n_components(n_components),
-            weighting=weights,
-            half_widths=half_widths,
-            rule=rule,
-            kernel=chosen_kernel,
-            center=bool(local["center"]),
-            grid=unit_grid,
-            score_method=one_of("score_method", score_method, ["conditional", "integral"]),
-            # Anyone who sets the smoother's options is asking for the plain smoother.
-            may_refine=weights.name == "optimal"
-            and rule == "cv"
-            and not any(half_widths[:2])
-            and bool(local["center"]),
-        )
+        smoothing = Smoothing(weights, half_widths, rule, chosen_kernel, bool(local["center"]))
+        score_method = one_of("score_method", score_method, ["conditional", "integral"])
+        options = Options(read_n_components(n_components), unit_grid, score_method)
         with threads(n_jobs):
-            estimate = METHODS[method].fit(study.sample, options)
-            scores = Scores.of(study.sample, estimate, score_method)
-        if times is None:
-            times = axis.from_unit(estimate.model.grid.points)
-        return FPCAResults(self, options, estimate, times, study.labels, scores, n_jobs)
+            estimate: Estimate = (
+                likelihood.fit(study.sample, options)
+                if method == "likelihood"
+                else local_linear.fit(study.sample, options, smoothing)
+            )
+            return FPCAResults(self, Fit.of(self._reader, study, options, estimate, times, n_jobs))
 
 
 def convergence_rates(visits: Any, bandwidths: Any, weighting: Any = "optimal") -> pd.DataFrame:

@@ -1,41 +1,239 @@
-"""The results of an FPCA: its parts put together, with the summary and saving."""
+"""The results of an FPCA: the estimates, labelled and in the user's units, with statsmodels' vocabulary."""
 
-from dataclasses import replace
-from typing import Any, Self
+from functools import cached_property
+from typing import Any
 
+import numpy as np
 import pandas as pd
+from scipy import stats
+from statsmodels.base.model import LikelihoodModelResults
 
 from fdastats._options import level
-from fdastats.basis.curves import Curves
-from fdastats.basis.splines import interpolant
-from fdastats.data.study import Reader, Study
-from fdastats.decomposition.components import Components, Grid
-from fdastats.decomposition.estimate import Estimate, Options, Uncertainty
-from fdastats.decomposition.likelihood.fit import LikelihoodDetails, Scaling
-from fdastats.decomposition.likelihood.gaussian import Parameters
-from fdastats.decomposition.local_linear import LocalDetails
-from fdastats.decomposition.prediction import Scores
-from fdastats.decomposition.rates import Rates
-from fdastats.local.bandwidth import Bandwidth
-from fdastats.local.kernels import Kernel
-from fdastats.local.weights import Weighting
-from fdastats.models import saving
+from fdastats.components.limits import variance_limits
+from fdastats.components.prediction import Scores
+from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca.plotting import Plotting
+from fdastats.models.fpca import inference, paper, plots, prediction
+from fdastats.models.fpca.fit import Fit
 from fdastats.report import fpca_summary
-from fdastats.report.design import Design
 from fdastats.report.summary import Summary
 
-# What is computed from the visits on first use, and is needed once they are gone.
-_FROM_VISITS = ("_design", "_uncertainty", "_levels", "_all_covariances", "llf")
 
-
-class FPCAResults(Plotting):
+class FPCAResults(LikelihoodModelResults):
     """A fitted functional principal component analysis; see `FPCA.fit`.
 
     Everything is a labelled pandas object in the user's units. Components are named PC1, PC2, ...
     `params` lists the covariates' effects, then the eigenvalues, then the noise variance.
     """
+
+    model: CurveModel
+
+    def __init__(self, model: CurveModel, fit: Fit) -> None:
+        # Estimators work on the unit interval. On a domain of length L, eigenvalues are L times theirs,
+        # and eigenfunctions and scores are theirs divided and multiplied by sqrt(L).
+        effects, length = fit.reader.formula.names, fit.reader.axis.length
+        self._fit, self._n_effects, self._root_length = fit, len(effects), np.sqrt(length)
+        self._names = pd.Index([f"PC{k + 1}" for k in range(fit.estimate.retained)], dtype=str)
+        self._units = np.r_[np.ones(len(effects)), np.full(len(self._names), length), 1]
+        self._is_effect = np.arange(len(self._units)) < len(effects)
+        names = [*effects, *(f"{name} Var" for name in self._names), "Noise Var"]
+        params = pd.Series(fit.estimate.params * self._units, names)
+        super().__init__(model._for_results(names), params, scale=self.sigma2, use_t=True)
+
+    curves, to_curves = prediction.curves, prediction.to_curves
+    transform, score_covariances = prediction.transform, prediction.score_covariances
+    predict, get_prediction = prediction.predict, prediction.get_prediction
+    bands, bootstrap = inference.bands, inference.bootstrap
+    coefficient_function = inference.coefficient_function
+
+    rates, bandwidths = cached_property(paper.rates), cached_property(paper.bandwidths)
+    variance, cv_curves = cached_property(paper.variance), cached_property(paper.cv_curves)
+    sigma2_estimates = cached_property(paper.sigma2_estimates)
+
+    plot, plot_mean, plot_curves = plots.plot, plots.plot_mean, plots.plot_curves
+    plot_eigenfunctions, plot_modes = plots.plot_eigenfunctions, plots.plot_modes
+    plot_scree, plot_scores, plot_residuals = plots.plot_scree, plots.plot_scores, plots.plot_residuals
+    plot_covariance, plot_correlation = plots.plot_covariance, plots.plot_correlation
+    plot_design, plot_cv = plots.plot_design, plots.plot_cv
+
+    @property
+    def method(self) -> str:
+        """'local-linear' or 'likelihood'."""
+        return self._fit.estimate.method
+
+    @property
+    def domain(self) -> tuple[Any, Any]:
+        """The time range analysed."""
+        return self._fit.reader.axis.domain
+
+    @property
+    def n_components(self) -> int:
+        """The number of components retained."""
+        return self._fit.estimate.retained
+
+    @property
+    def n_subjects(self) -> int:
+        """The number of subjects with a usable visit."""
+        return len(self._fit.labels)
+
+    @property
+    def nobs(self) -> int:
+        """The number of visits used."""
+        return self._fit.sample.n_rows if self._fit.study else self._fit.design.n_rows
+
+    @cached_property
+    def grid(self) -> pd.Index:
+        """The times at which the curves are given."""
+        return self._fit.reader.axis.to_times(self._fit.times)
+
+    @cached_property
+    def mean(self) -> pd.Series:
+        """The mean curve, with covariates at their averages over the visits."""
+        return pd.Series(self._fit.estimate.model.mean(self._fit.points), self.grid, name="mean")
+
+    @cached_property
+    def covariance(self) -> pd.DataFrame:
+        """The covariance surface, before truncation to the retained components."""
+        components = self._fit.estimate.components
+        return pd.DataFrame(
+            components.covariance[components.grid.shown, components.grid.shown],
+            self.grid,
+            self.grid,
+            copy=True,
+        )
+
+    @cached_property
+    def correlation(self) -> pd.DataFrame:
+        """The correlation surface of the retained components; NaN where they have no variance."""
+        loadings = self.eigenfunctions * np.sqrt(self.eigenvalues)
+        loadings = loadings.div(np.sqrt((loadings**2).sum(axis=1)), axis=0)
+        return (
+            (loadings @ loadings.T).clip(-1, 1).where(np.full(self.covariance.shape, self.n_components > 0))
+        )
+
+    @cached_property
+    def eigenvalues(self) -> pd.Series:
+        """The variances of the scores, in value squared times time."""
+        return self.params.iloc[self._n_effects : -1].set_axis(self._names).rename("eigenvalue")
+
+    @cached_property
+    def eigenfunctions(self) -> pd.DataFrame:
+        """Grid by components, each with unit L2 norm."""
+        functions = self._fit.estimate.components.eigenfunctions[: self.n_components](self._fit.points)
+        return pd.DataFrame(functions / self._root_length, self.grid, self._names)
+
+    @cached_property
+    def explained_variance_ratio(self) -> pd.Series:
+        """Each retained eigenvalue's share of the whole positive spectrum."""
+        spectrum = self._fit.estimate.components.spectrum
+        return pd.Series(
+            spectrum[: self.n_components] / spectrum.sum(), self._names, name="explained_variance_ratio"
+        )
+
+    @property
+    def sigma2(self) -> float:
+        """The noise variance in use: the `likelihood` entry of `sigma2_estimates`."""
+        return float(self._fit.estimate.model.family.sigma2)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the likelihood method converged. The local-linear one has nothing to iterate."""
+        return not isinstance(self._fit.estimate, LikelihoodEstimate) or self._fit.estimate.converged
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """Subjects by components."""
+        return self._score_frame(self._fit.scores, self._fit.labels)
+
+    @cached_property
+    def fittedvalues(self) -> pd.Series | None:
+        """Each subject's curve at its visits, on the index of the rows used. None after `remove_data`."""
+        return self._fit.study and self._fit.study.series(self._fit.fitted)
+
+    @cached_property
+    def resid(self) -> pd.Series | None:
+        """The values less `fittedvalues`. None after `remove_data`."""
+        return self._fit.study and self._fit.study.series(self._fit.sample.value - self._fit.fitted)
+
+    @property
+    def llf(self) -> float:
+        """The Gaussian marginal log-likelihood of the model with the retained components.
+
+        If some that the data support are left out, that model's noise variance is estimated again.
+        """
+        return self._fit.llf
+
+    @property
+    def df_model(self) -> float:
+        """The effective number of parameters, which `aic` and `bic` count."""
+        return float(self._fit.estimate.df[self.n_components])
+
+    @property
+    def df_resid(self) -> int:
+        """The degrees of freedom of tests and limits: the subjects, less one and the effects."""
+        return max(self.n_subjects - 1 - self._n_effects, 1)
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, with `df_model` parameters."""
+        return -2 * self.llf + 2 * self.df_model
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, with `df_model` parameters and the number of subjects as the sample size."""
+        return -2 * self.llf + float(np.log(self.n_subjects)) * self.df_model
+
+    @cached_property
+    def local_linear(self) -> "FPCAResults | None":
+        """The paper's estimator on the same rows, computed on first use. None where it does not exist."""
+        local = self._fit.local
+        return self if local is None else FPCAResults(self.model, local) if isinstance(local, Fit) else None
+
+    def cov_params(self, *args: Any, **kwargs: Any) -> Any:
+        """The covariance of `params`, allowing for correlation within subjects.
+
+        With arguments, as statsmodels' ``cov_params``.
+        """
+        covariance = self._arrays.cov_params(*args, **kwargs)
+        return (
+            covariance if args or kwargs else pd.DataFrame(covariance, self.params.index, self.params.index)
+        )
+
+    @cached_property
+    def bse(self) -> pd.Series:
+        """The standard errors of `params`."""
+        return pd.Series(np.sqrt(np.diag(self.cov_params())), self.params.index)
+
+    @cached_property
+    def tvalues(self) -> pd.Series:
+        """The effects over their standard errors; NaN for variances."""
+        return (self.params / self.bse).where(self._is_effect)
+
+    @cached_property
+    def pvalues(self) -> pd.Series:
+        """Two-sided, from Student's t with `df_resid` degrees of freedom; NaN for variances."""
+        return pd.Series(2 * stats.t.sf(np.abs(self.tvalues), self.df_resid), self.params.index)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence limits of `params`.
+
+        Those of variances are set on the log scale around the bias-corrected estimate, and always
+        hold the estimate itself.
+        """
+        error, params, first = self._fit.uncertainty, self.params.to_numpy(), self._n_effects
+        margin = stats.t.isf(level(alpha) / 2, np.where(self._is_effect, self.df_resid, error.dof)) * self.bse
+        limits = pd.DataFrame({0: params - margin, 1: params + margin})
+        variances = params, error.params * self._units, margin.to_numpy()
+        limits.iloc[first:] = np.transpose(variance_limits(*(column[first:] for column in variances)))
+        return limits
+
+    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
+        """Test linear hypotheses one at a time, as in statsmodels: ``res.t_test("age = 0")``."""
+        return self._arrays.t_test(r_matrix, cov_p, use_t)
+
+    def wald_test(self, r_matrix: Any, *args: Any, scalar: bool = True, **kwargs: Any) -> Any:
+        """Test linear hypotheses jointly, as in statsmodels. `f_test` is its F form."""
+        return self._arrays.wald_test(r_matrix, *args, scalar=scalar, **kwargs)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The report of the fit, with limits at level 1 - alpha.
@@ -48,20 +246,11 @@ class FPCAResults(Plotting):
         limits = self.conf_int(level(alpha)).set_axis([f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], axis=1)
         columns = {"coef": self.params, "std err": self.bse, "t": self.tvalues, "P>|t|": self.pvalues}
         criteria = {"Log-likelihood": self.llf, "AIC": self.aic, "BIC": self.bic}
+        fit, parameters = self._fit, pd.DataFrame(columns).join(limits)
+        noise = self.sigma2_estimates
         return fpca_summary.summarise(
-            self._reader,
-            self._design,
-            self._options,
-            self._estimate,
-            pd.DataFrame(columns).join(limits),
-            criteria,
+            fit.reader, fit.design, fit.options, fit.estimate, parameters, criteria, noise
         )
-
-    def to_curves(self) -> Curves:
-        """The subjects' `curves` as `Curves`: cubic splines through the grid, with derivatives and integrals."""
-        curves = self.curves()
-        basis, coefficients = interpolant(self._times, curves.to_numpy().T, 4)
-        return Curves(basis, pd.DataFrame(coefficients.T, curves.index), self._axis)
 
     def remove_data(self) -> None:
         """Drop the visits, after computing what the summary and the prediction limits need.
@@ -69,44 +258,16 @@ class FPCAResults(Plotting):
         Each subject's label, scores and their covariance stay, so known subjects can still be
         predicted. The model that was fitted keeps its data.
         """
-        for name in _FROM_VISITS:
-            getattr(self, name)
-        for name in ("fittedvalues", "resid", "_arrays"):
-            self.__dict__.pop(name, None)
-        self.model = self.model._around(self._reader, None)._for_results(list(self.params.index))
-        self._options = replace(self._options, weighting=Weighting(self._options.weighting.name))
+        stripped = FPCAResults(self.model._around(self._fit.reader, None), self._fit.without_visits())
+        self.__dict__ = vars(stripped)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        parts = {
-            name: getattr(self, f"_{name}") for name in ("options", "estimate", "times", "labels", "scores")
-        }
-        computed = {name: vars(self)[name] for name in _FROM_VISITS if name in vars(self)}
-        return saving.reduce(
-            "fpca", parts | {"reader": self._reader, "study": self._study, "computed": computed}
-        )
+    @cached_property
+    def _arrays(self) -> LikelihoodModelResults:
+        """The parameters as plain arrays, which is how statsmodels' tests take them."""
+        covariance = self._fit.uncertainty.params_cov * np.outer(self._units, self._units)
+        arrays = LikelihoodModelResults(self.model, self.params.to_numpy(), covariance, use_t=True)
+        arrays.df_resid = self.df_resid
+        return arrays
 
-    @classmethod
-    def _restored(cls, reader: Reader, study: Study | None, computed: dict[str, Any], **parts: Any) -> Self:
-        results = cls(CurveModel._of_term("fpc")._around(reader, study), **parts)
-        results.__dict__.update(computed)
-        return results
-
-
-saving.register(
-    fpca=FPCAResults,
-    bandwidth=Bandwidth,
-    components=Components,
-    design=Design,
-    estimate=Estimate,
-    grid=Grid,
-    kernel=Kernel,
-    likelihood_details=LikelihoodDetails,
-    scaling=Scaling,
-    spline_parameters=Parameters,
-    local_details=LocalDetails,
-    options=Options,
-    rates=Rates,
-    scores=Scores,
-    uncertainty=Uncertainty,
-    weighting=Weighting,
-)
+    def _score_frame(self, scores: Scores, labels: pd.Index) -> pd.DataFrame:
+        return pd.DataFrame(scores.reported * self._root_length, labels, self._names)

@@ -12,7 +12,7 @@ from fdastats._types import Floats, Ints
 from fdastats.basis.local import LocalSmoother
 from fdastats.basis.series import Series
 from fdastats.data.study import Reader, Study
-from fdastats.local.bandwidth import Bandwidth
+from fdastats.local_linear.bandwidth import Bandwidth
 from fdastats.models import saving
 from fdastats.models.base import CurveModel
 from fdastats.models.smooth.common import SmoothedCurves

@@ -10,6 +10,7 @@ from fdastats._options import count, is_number, one_of
 from fdastats._runtime import threads
 from fdastats._types import Floats
 from fdastats.basis.base import Basis
+from fdastats.basis.kernels import Kernel
 from fdastats.basis.local import LocalSmoother, leave_one_out_bandwidth
 from fdastats.basis.series import Series
 from fdastats.basis.splines import BSpline
@@ -17,8 +18,7 @@ from fdastats.data import tables
 from fdastats.data.columns import positions_of, to_floats
 from fdastats.data.sample import Sample
 from fdastats.data.study import Study
-from fdastats.local.bandwidth import Bandwidth
-from fdastats.local.kernels import Kernel
+from fdastats.local_linear.bandwidth import Bandwidth
 from fdastats.models.base import CurveModel
 from fdastats.models.options import read_bandwidth
 from fdastats.models.smooth.local_results import LocalSmoothResults

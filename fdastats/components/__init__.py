@@ -1,0 +1,1 @@
+"""What any estimator returns, and what follows from it: a subject's posterior, eigenpairs, prediction."""

@@ -1,0 +1,48 @@
+"""Per-subject loops of the posterior. Subject i owns rows starts[i] to starts[i + 1]."""
+
+import numpy as np
+
+from libc.math cimport sqrt
+
+
+def cross_products(const double[:, ::1] left, const double[:, ::1] right, const Py_ssize_t[::1] starts):
+    """Each subject's left' right, as a (subjects, left's columns, right's columns) array."""
+    out_array = np.zeros((starts.shape[0] - 1, left.shape[1], right.shape[1]))
+    cdef double[:, :, ::1] out = out_array
+    cdef Py_ssize_t i, row, a, b
+    cdef double x
+    with nogil:
+        for i in range(starts.shape[0] - 1):
+            for row in range(starts[i], starts[i + 1]):
+                for a in range(left.shape[1]):
+                    x = left[row, a]
+                    for b in range(right.shape[1]):
+                        out[i, a, b] += x * right[row, b]
+    return out_array
+
+
+def inverse_factors(const double[:, :, ::1] gram):
+    """The inverse of the lower Cholesky factor of I + gram, for each positive semi-definite gram."""
+    cdef Py_ssize_t size = gram.shape[1], i, a, b, c
+    out_array = np.zeros((gram.shape[0], size, size))
+    cdef double[:, :, ::1] out = out_array
+    cdef double[:, ::1] rest = np.empty((size, size))
+    cdef double pivot, factor
+    with nogil:
+        for i in range(gram.shape[0]):
+            for a in range(size):
+                out[i, a, a] = 1
+                for c in range(a, size):
+                    rest[a, c] = gram[i, a, c]
+            for a in range(size):  # Gaussian elimination, applied to the identity as well
+                pivot = 1 / (1 + max(rest[a, a], 0))
+                for b in range(a + 1, size):
+                    factor = rest[a, b] * pivot
+                    for c in range(b, size):
+                        rest[b, c] -= factor * rest[a, c]
+                    for c in range(a + 1):
+                        out[i, b, c] -= factor * out[i, a, c]
+                pivot = sqrt(pivot)
+                for c in range(a + 1):
+                    out[i, a, c] *= pivot
+    return out_array

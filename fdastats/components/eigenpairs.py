@@ -1,0 +1,90 @@
+"""Eigenpairs of a covariance, by the trapezoid rule on a grid."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from fdastats._options import MAX_COMPONENTS
+from fdastats._types import Floats
+from fdastats.basis.pca import signs
+from fdastats.components.functions import Grid, Spline
+
+SMALLEST_SHARE = 1e-9  # of the first eigenvalue; below it an eigenvalue is rounding error
+
+
+@dataclass(frozen=True)
+class Components:
+    """Principal components, and how a subject's scores follow from the model's z.
+
+    Attributes
+    ----------
+    spectrum : array
+        Every positive eigenvalue. There may be more than there are eigenfunctions.
+    eigenfunctions : Spline
+    projection : (z's size, eigenfunctions) array
+        The inner products of the model's loadings with the eigenfunctions: scores are z @ projection.
+    surface : array or None
+        The covariance on the grid, if it is more than the eigenpairs say.
+    """
+
+    grid: Grid
+    spectrum: Floats
+    eigenfunctions: Spline
+    projection: Floats
+    surface: Floats | None = None
+
+    @classmethod
+    def of_factor(cls, factor: Spline, loadings: Spline, grid: Grid, floor: float, most: int) -> "Components":
+        """The leading components, `most` at most, of the covariance ``factor(s) @ factor(t)``."""
+        root = np.sqrt(grid.weights)[:, None]
+        _, singular, turn = np.linalg.svd(root * factor(grid.points), full_matrices=False)
+        spectrum = _positive(singular**2, floor)[:most]
+        count = min(len(spectrum), MAX_COMPONENTS)
+        functions = factor.like(factor.coefficients @ turn[:count].T / singular[:count])
+        functions = functions.like(functions.coefficients * signs(functions(grid.points), grid.weights))
+        return cls(
+            grid, spectrum, functions, (root * loadings(grid.points)).T @ (root * functions(grid.points))
+        )
+
+    @property
+    def eigenvalues(self) -> Floats:
+        return self.spectrum[: self.projection.shape[1]]
+
+    @property
+    def loadings(self) -> Spline:
+        """The eigenfunctions times the roots of their eigenvalues."""
+        return self.eigenfunctions.like(self.eigenfunctions.coefficients * np.sqrt(self.eigenvalues))
+
+    @property
+    def duals(self) -> Floats:
+        """``duals.T @ f`` holds the inner products of f, given on the grid, with the eigenfunctions."""
+        return self.eigenfunctions(self.grid.points) * self.grid.weights[:, None]
+
+    @property
+    def covariance(self) -> Floats:
+        """The surface on the grid."""
+        loadings = self.loadings(self.grid.points)
+        return loadings @ loadings.T if self.surface is None else self.surface
+
+    @property
+    def remainder(self) -> float:
+        """The average variance of the components that have no eigenfunction."""
+        return float(self.spectrum[len(self.eigenvalues) :].sum() / self.grid.weights.sum())
+
+
+def eigenpairs(surface: Floats, grid: Grid, floor: float) -> tuple[Floats, Floats]:
+    """The positive spectrum of a surface, and its leading eigenfunctions on the grid, with unit norm."""
+    root = np.sqrt(grid.weights[grid.shown])
+    values, vectors = linalg.eigh(root[:, None] * surface[grid.shown, grid.shown] * root, driver="evd")
+    spectrum, vectors = _positive(values[::-1], floor), vectors[:, ::-1]
+    count = min(len(spectrum), MAX_COMPONENTS)
+    # The eigen-equation extends each function to the points that the quadrature leaves out.
+    functions = surface[:, grid.shown] @ (root[:, None] * vectors[:, :count]) / spectrum[:count]
+    functions[grid.shown] = vectors[:, :count] / root[:, None]
+    return spectrum, functions * signs(functions, grid.weights)
+
+
+def _positive(values: Floats, floor: float) -> Floats:
+    """Eigenvalues under `floor`, or negligible beside the largest, count as zero."""
+    return values[values > max(SMALLEST_SHARE * values.max(initial=0), floor)]

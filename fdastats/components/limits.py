@@ -1,0 +1,59 @@
+"""From errors in a covariance to errors in its eigenpairs, and from those to limits."""
+
+import numpy as np
+from scipy import optimize, stats
+
+from fdastats._types import Floats
+
+
+def eigenpair_changes(
+    values: Floats, functions: Floats, duals: Floats, applied: Floats
+) -> tuple[Floats, Floats]:
+    """First-order changes of the eigenvalues (changes, K) and eigenfunctions (changes, points, K).
+
+    `applied` holds each change of the covariance operator applied to each eigenfunction. Functions
+    may be held by value or by coefficient: ``duals.T @ f`` gives f's inner products with the eigenfunctions.
+    """
+    coupling = duals.T @ applied
+    outside = (applied - functions @ coupling) / values
+    # Two eigenvalues closer than their coupling's error cannot be told apart: such a pair turns freely.
+    gaps = values - values[:, None]
+    least = np.sqrt((coupling**2).sum(axis=0)) + 1e-12 * values
+    turns = coupling * np.sign(gaps) / np.maximum(np.abs(gaps), least)
+    return np.diagonal(coupling, axis1=1, axis2=2), outside + functions @ turns
+
+
+def variance_limits(estimate: Floats, corrected: Floats, margin: Floats) -> tuple[Floats, Floats]:
+    """Limits on the log scale around the bias-corrected variances, stretched to hold the estimates too."""
+    # Beyond a factor of e they grow linearly, or a variance that may be zero would get an absurd upper limit.
+    ratio = margin / corrected
+    factor = np.exp(ratio.clip(max=1))
+    lower, upper = corrected * (2 - ratio).clip(0, 1) / factor, corrected * factor * ratio.clip(min=1)
+    return np.minimum(lower, estimate), np.maximum(upper, estimate)
+
+
+def band(
+    estimate: Floats, corrected: Floats, errors: Floats, dof: float, alpha: float, simultaneous: bool
+) -> tuple[Floats, Floats]:
+    """Limits around the bias-corrected curve, stretched where need be to hold the estimate too.
+
+    `errors` is times by deviations.
+    """
+    se = np.sqrt((errors**2).sum(axis=1))
+    critical = stats.t.isf(alpha / 2, dof)
+    if simultaneous:
+        directions = errors.T / np.where(se > 0, se, 1)
+        critical = _tube_quantile(np.linalg.norm(np.diff(directions, axis=1), axis=0).sum(), dof, alpha)
+    return np.minimum(corrected - critical * se, estimate), np.maximum(corrected + critical * se, estimate)
+
+
+def _tube_quantile(length: float, dof: float, alpha: float) -> float:
+    """The quantile of the largest |t| along a curve, by Hotelling's tube formula."""
+
+    def excess(q: float) -> float:
+        return 2 * stats.t.sf(q, dof) + length / np.pi * (1 + q**2 / dof) ** (-dof / 2) - alpha
+
+    high = 4.0
+    while excess(high) > 0:
+        high *= 2
+    return float(optimize.brentq(excess, 0, high))

@@ -1,0 +1,161 @@
+"""Subjects' scores, their curves at any time, and the variance of their errors."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fdastats._options import table_fits
+from fdastats._runtime import each
+from fdastats._types import Floats, Ints
+from fdastats.components.eigenpairs import Components
+from fdastats.components.estimate import Estimate, Uncertainty
+from fdastats.components.functions import Spline
+from fdastats.components.model import LatentModel, pieces_for
+from fdastats.data.sample import PIECE_ROWS, Sample
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What subjects' visits say about their scores.
+
+    Attributes
+    ----------
+    reported : (subjects, retained) array
+        By the fit's score method.
+    latent : (subjects, the model's rank) array
+        The posterior means of z.
+    """
+
+    reported: Floats
+    latent: Floats
+
+    @classmethod
+    def of(cls, sample: Sample, estimate: Estimate, method: str) -> "Scores":
+        latent = np.concatenate(estimate.model.over(sample, lambda sums: sums.posterior().mean))
+        if method == "integral" and sample.n_rows:
+            return cls(_integral_scores(sample, estimate), latent)
+        return cls(latent @ estimate.components.projection[:, : estimate.retained], latent)
+
+    def take(self, subjects: Ints) -> "Scores":
+        return Scores(self.reported[subjects], self.latent[subjects])
+
+
+def _integral_scores(sample: Sample, estimate: Estimate) -> Floats:
+    """The integral of each centred curve times each eigenfunction.
+
+    Each distinct time stands for the stretch of the domain that is nearest to it, which is the
+    trapezoid rule when the visits reach both ends. Readings at one time share their stretch.
+    """
+    functions = estimate.components.eigenfunctions[: estimate.retained]
+
+    def scores(run: slice) -> Floats:
+        part = sample.part(run)
+        is_first = np.zeros(part.n_rows, dtype=bool)
+        is_first[part.starts[:-1]] = True
+        is_new = is_first | (np.diff(part.time, prepend=-1.0) != 0)
+        times, begins = part.time[is_new], is_first[is_new]
+        left = np.where(begins, 0, (times + np.roll(times, 1)) / 2)
+        right = np.where(np.roll(begins, -1), 1, np.roll(left, -1))
+        which = np.cumsum(is_new) - 1
+        residuals = part.value - estimate.model.population(part.time, part.covariates)
+        weighted = ((right - left) / np.bincount(which))[which] * residuals
+        return part.per_subject(functions(part.time) * weighted[:, None])
+
+    return np.concatenate(list(each(scores, pieces_for(sample, estimate.retained))))
+
+
+def latent_covariances(sample: Sample, model: LatentModel) -> Floats:
+    """The covariance of each subject's z given its visits."""
+    table_fits("The score covariances", sample.n_subjects, model.rank**2)
+    return np.concatenate(model.over(sample, lambda sums: sums.posterior().covariance))
+
+
+def _blocks(count: int, cells: int) -> list[slice]:
+    """Runs of rows, each of which needs so many `cells`."""
+    step = max(min(PIECE_ROWS, 2_000_000 // (1 + cells)), 1)
+    return [slice(first, first + step) for first in range(0, max(count, 1), step)]
+
+
+def deviations(functions: Spline, time: Floats, scores: Floats, subject: Ints) -> Floats:
+    """Each row's departure from the mean curve, given its subject's scores on the leading `functions`."""
+    functions = functions[: scores.shape[1]]
+
+    def block(rows: slice) -> Floats:
+        return np.einsum("ij,ij->i", functions(time[rows]), scores[subject[rows]])
+
+    return np.concatenate(list(each(block, _blocks(len(time), scores.shape[1]))))
+
+
+def outside_span(components: Components, errors: Floats) -> Floats:
+    """The variance of the part of a curve's errors (grid by errors) that no scores can make up for."""
+    inside = components.eigenfunctions(components.grid.points) @ (components.duals.T @ errors)
+    return ((errors - inside) ** 2).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class PredictionErrors:
+    """The mean squared errors of predicted curves."""
+
+    estimate: Estimate
+    error: Uncertainty
+
+    def of_population(self, time: Floats, covariates: Floats) -> Floats:
+        """Of the population curve, with the covariates' effects."""
+        model, error = self.estimate.model, self.error
+        offsets = covariates - model.covariate_means
+
+        def block(rows: slice) -> Floats:
+            errors = error.mean_errors(time[rows]) + offsets[rows] @ error.effect_errors
+            return np.einsum("ij,ij->i", errors, errors)
+
+        variance = np.concatenate(list(each(block, _blocks(len(time), error.effect_errors.shape[1]))))
+        return variance + (error.mean(time) - model.mean(time)) ** 2
+
+    def between_subjects(self, time: Floats) -> Floats:
+        """The variance of a new subject's curve around the population's."""
+        components = self.estimate.components
+        return (components.loadings(time) ** 2).sum(axis=1) + components.remainder
+
+    def of_subjects(
+        self, time: Floats, covariates: Floats, subject: Ints, scores: Scores, covariances: Floats
+    ) -> Floats:
+        """Of subjects' curves: the posterior variance, the components left out, and the fitted curves' error.
+
+        A subject's own visits make up for errors within the components' span, to the extent that they pin
+        down its scores; errors outside the span stay whole.
+        """
+        model, components = self.estimate.model, self.estimate.components
+        expected, outside = scores.latent @ components.projection, self._outside
+
+        def block(rows: slice) -> Floats:
+            at, who = time[rows], subject[rows]
+            loadings, variances = model.loadings(at), components.grid.at(at, outside)
+            posterior = np.einsum("ij,ijk,ik->i", loadings, covariances[who], loadings)
+            prior = np.einsum("ij,ij->i", loadings, loadings)
+            unpinned = np.divide(posterior, prior, out=np.ones_like(prior), where=prior > 0).clip(0, 1)
+            of_mean = unpinned * self.of_population(at, covariates[rows]) + (1 - unpinned) * variances[:, 0]
+            of_functions = np.einsum("ij,ij->i", variances[:, 1:], expected[who] ** 2)
+            omitted = np.einsum("ij,ij->i", loadings, scores.latent[who])
+            omitted -= deviations(components.eigenfunctions, at, scores.reported, who)
+            return posterior + omitted**2 + components.remainder + of_mean + of_functions
+
+        return np.concatenate(list(each(block, _blocks(len(time), model.rank**2))))
+
+    @cached_property
+    def _outside(self) -> Floats:
+        """`outside_span` for the mean and then each eigenfunction, with their smoothing bias."""
+        components, error = self.estimate.components, self.error
+        points, count = components.grid.points, len(components.eigenvalues)
+        curves = [(self.estimate.model.mean, error.mean, error.mean_errors)] + [
+            (components.eigenfunctions[k], error.eigenfunctions[k], error.eigenfunction_errors[k])
+            for k in range(count)
+        ]
+        return np.column_stack(
+            [
+                outside_span(
+                    components, np.column_stack([errors(points), corrected(points) - fitted(points)])
+                )
+                for fitted, corrected, errors in curves
+            ]
+        )

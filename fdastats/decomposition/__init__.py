@@ -1,1 +1,0 @@
-"""FPCA on plain arrays: both estimators, eigenpairs, noise variance, scores and uncertainty."""

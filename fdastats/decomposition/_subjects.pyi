@@ -1,6 +1,0 @@
-from fdastats._types import Floats, Ints
-
-def score_sums(functions: Floats, residual: Floats, starts: Ints) -> tuple[Floats, Floats, Floats]: ...
-def solve_scores(
-    gram: Floats, cross: Floats, size: int, ridge: float, with_covariance: bool
-) -> tuple[Floats, Floats, Floats]: ...

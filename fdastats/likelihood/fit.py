@@ -1,0 +1,5 @@
+from fdastats.components.estimate import Estimate
+
+
+class LikelihoodEstimate(Estimate):
+    pass

@@ -1,1 +1,0 @@
-"""Local polynomial smoothers: kernels, weights, binned sums and bandwidth choice."""

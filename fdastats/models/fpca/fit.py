@@ -1,0 +1,167 @@
+"""A fit in plain arrays: the estimate, the subjects' scores, and what is computed from the visits on first use."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fdastats._runtime import threads
+from fdastats._types import Floats
+from fdastats.components import prediction
+from fdastats.components.estimate import Estimate, Options, Uncertainty
+from fdastats.components.prediction import PredictionErrors, Scores
+from fdastats.data.sample import Sample
+from fdastats.data.study import Reader, Study
+from fdastats.local_linear import fit as local_linear
+from fdastats.report.design import Design
+
+# What a saved file holds besides the fields, so that a later release never has to rebuild it.
+COMPUTED = ("design", "uncertainty", "levels", "llf", "local")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The state behind `FPCAResults`.
+
+    Attributes
+    ----------
+    study : Study or None
+        None once the data are removed.
+    times : array
+        The grid as plain numbers in the user's unit.
+    """
+
+    reader: Reader
+    study: Study | None
+    options: Options
+    estimate: Estimate
+    times: Floats
+    labels: pd.Index
+    scores: Scores
+    n_jobs: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        reader: Reader,
+        study: Study,
+        options: Options,
+        estimate: Estimate,
+        times: Any,
+        n_jobs: int | None,
+    ) -> "Fit":
+        """The fit with its scores. `times` is None unless the user gave them."""
+        times = reader.axis.from_unit(estimate.components.grid.points) if times is None else times
+        scores = Scores.of(study.sample, estimate, options.score_method)
+        return cls(reader, study, options, estimate, times, study.labels, scores, n_jobs)
+
+    def visits(self, purpose: str) -> Study:
+        """The training data, which `purpose` cannot do without."""
+        if self.study is None:
+            raise ValueError(f"{purpose} needs the visits, which remove_data() dropped. Fit again to get it.")
+        return self.study
+
+    @property
+    def sample(self) -> Sample:
+        return self.visits("This").sample
+
+    @property
+    def points(self) -> Floats:
+        """The grid on the unit interval."""
+        grid = self.estimate.components.grid
+        return grid.points[grid.shown]
+
+    @cached_property
+    def design(self) -> Design:
+        return Design.of(self.visits("summary()"), self.reader.axis)
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        with threads(self.n_jobs):
+            return self.estimate.uncertainty(self.sample)
+
+    @cached_property
+    def errors(self) -> PredictionErrors:
+        return PredictionErrors(self.estimate, self.uncertainty)
+
+    @cached_property
+    def llf(self) -> float:
+        with threads(self.n_jobs):
+            return float(self.estimate.log_likelihoods(self.sample, [self.estimate.retained])[0])
+
+    @cached_property
+    def levels(self) -> Floats | None:
+        """Each subject's shift by its covariates; None if they change over visits."""
+        sample, model = self.sample, self.estimate.model
+        first = sample.covariates[sample.starts[:-1]]
+        if not np.array_equal(sample.per_row(first), sample.covariates):
+            return None
+        return (first - model.covariate_means) @ model.effects
+
+    @cached_property
+    def covariances(self) -> Floats:
+        """Of each subject's z."""
+        with threads(self.n_jobs):
+            return prediction.latent_covariances(self.sample, self.estimate.model)
+
+    @cached_property
+    def fitted(self) -> Floats:
+        """Each subject's curve at its visits."""
+        sample = self.sample
+        with threads(self.n_jobs):
+            subject = sample.per_row(np.arange(sample.n_subjects))
+            return self.curves_at(sample.time, sample.covariates, subject, self.scores)
+
+    @cached_property
+    def local(self) -> "Fit | str | None":
+        """The paper's estimator on the same rows, or why there is none. None if this fit is it."""
+        if isinstance(self.estimate, local_linear.LocalEstimate):
+            return None
+        study, options = self.visits("local_linear"), replace(self.options, n_components=None)
+        if obstacle := local_linear.obstacle(study.sample):
+            return obstacle
+        with threads(self.n_jobs):
+            estimate = local_linear.fit(study.sample, options, local_linear.Smoothing())
+            return Fit.of(self.reader, study, options, estimate, options.grid and self.times, self.n_jobs)
+
+    def curves_at(self, time: Floats, covariates: Floats, subject: Any, scores: Scores) -> Floats:
+        """The curve of each row's subject, which points into `scores`."""
+        own = prediction.deviations(self.estimate.components.eigenfunctions, time, scores.reported, subject)
+        return self.estimate.model.population(time, covariates) + own
+
+    def subjects(self, labels: pd.Index, observed: Any, with_covariance: bool) -> tuple[Scores, Floats]:
+        """The scores of these subjects: from `observed` where it has their visits, or else from the fit."""
+        known, new = self.labels.get_indexer(labels), np.full(len(labels), -1)
+        if observed is not None:
+            sample, new_labels = self.reader.visits(observed)
+            new = new_labels.get_indexer(labels)
+        if (unknown := (known < 0) & (new < 0)).any():
+            raise ValueError(
+                f"Subject {labels[unknown].tolist()[0]!r} has no usable visit in the fit, whose labels are like "
+                f"{self.labels[:1].tolist()[0]!r}. Pass its visits as observed=, or ask for the population "
+                'curve with which="mean".'
+            )
+        scores, is_new, model = self.scores.take(known), new >= 0, self.estimate.model
+        covariances = np.empty((len(labels) if with_covariance else 0, model.rank, model.rank))
+        if is_new.any():
+            sample = sample.take(new[is_new])
+            fresh = Scores.of(sample, self.estimate, self.options.score_method)
+            scores.reported[is_new], scores.latent[is_new] = fresh.reported, fresh.latent
+            if with_covariance:
+                covariances[is_new] = prediction.latent_covariances(sample, model)
+        if with_covariance and self.study:
+            covariances[~is_new] = prediction.latent_covariances(self.sample.take(known[~is_new]), model)
+        elif with_covariance:
+            covariances[~is_new] = self.covariances[known[~is_new]]
+        return scores, covariances
+
+    def without_visits(self) -> "Fit":
+        """The fit with everything that its summary and prediction limits need, and no reading."""
+        kept = {name: getattr(self, name) for name in (*COMPUTED, "covariances")}
+        if isinstance(self.local, Fit):
+            kept["local"] = self.local.without_visits()
+        stripped = replace(self, study=None)
+        vars(stripped).update(kept)
+        return stripped

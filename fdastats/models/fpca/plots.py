@@ -1,0 +1,183 @@
+"""The results' plots. Each takes `ax`, the Axes to draw on, and returns the Figure."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fdastats._options import is_count, one_of
+from fdastats.local_linear.binning import bin_pairs
+from fdastats.report import canvas, plots
+from fdastats.report.limits import symmetric_limits
+
+if TYPE_CHECKING:
+    from fdastats.models.fpca.results import FPCAResults
+
+_NO_COMPONENTS = "No components were retained"
+
+
+def plot(self: "FPCAResults", ax: Any = None) -> Any:
+    """A one-page overview. `ax` may be six Axes, or one whose place the six panels take."""
+    panels = canvas.panels(ax, 3, 2)
+    self.plot_mean(panels[0])
+    self.plot_eigenfunctions(panels[1])
+    self.plot_scree(panels[2])
+    self.plot_covariance(panels[3])
+    self.plot_scores(panels[4])
+    return self.plot_curves(panels[5]) if self._fit.study else self.plot_modes(panels[5])
+
+
+def plot_mean(self: "FPCAResults", ax: Any = None, alpha: float = 0.05, simultaneous: bool = False) -> Any:
+    """The mean curve with its band, over the visits."""
+    ax = canvas.axes(ax)
+    if self._fit.study:
+        plots.points(
+            ax, self._fit.reader.axis.unit_times(self._fit.study.sample.time), self._fit.study.sample.value
+        )
+    handles = plots.band(ax, self.bands("mean", alpha, simultaneous), alpha=0.35)
+    kind = "simultaneous" if simultaneous else "pointwise"
+    canvas.legend(ax, list(handles), ["mean", f"{100 * (1 - alpha):g}% {kind} band"])
+    return plots.titles(ax, "Mean", self._fit.reader.value_name, self.grid)
+
+
+def plot_eigenfunctions(
+    self: "FPCAResults", ax: Any = None, components: Any = None, alpha: float = 0.05
+) -> Any:
+    """Eigenfunctions with pointwise bands: those named in `components`, or the first three."""
+    ax = canvas.axes(ax)
+    names = (
+        self.eigenvalues.index[:3]
+        if components is None
+        else [_component(self, name) for name in np.atleast_1d(components).tolist()]
+    )
+    ax.axhline(0, color=canvas.GREY, linewidth=0.6)
+    plots.bands(ax, {_with_share(self, name): self.bands(name, alpha) for name in names})
+    if not self.n_components:
+        plots.nothing_to_show(ax, _NO_COMPONENTS)
+    return plots.titles(ax, "Eigenfunctions", "eigenfunction", self.grid)
+
+
+def plot_modes(self: "FPCAResults", ax: Any = None, component: str | int = "PC1") -> Any:
+    """The mean, plus and minus two standard deviations of one component."""
+    ax = canvas.axes(ax)
+    if not self.n_components:
+        plots.nothing_to_show(ax, _NO_COMPONENTS)
+        return plots.titles(ax, "Mode of variation", self._fit.reader.value_name, self.grid)
+    name = _component(self, component)
+    plots.modes(ax, self.mean, 2 * np.sqrt(self.eigenvalues[name]) * self.eigenfunctions[name], "2 SD")
+    return plots.titles(
+        ax, f"Mode of variation: {_with_share(self, name)}", self._fit.reader.value_name, self.grid
+    )
+
+
+def plot_scree(self: "FPCAResults", ax: Any = None) -> Any:
+    """The share of variance of each retained component and of the next few."""
+    ax, spectrum = canvas.axes(ax), self._fit.estimate.components.spectrum
+    plots.scree(ax, spectrum[: self.n_components + 3] / spectrum.sum(), self.n_components)
+    return plots.titles(ax, "Scree", "variance explained (%)", "component")
+
+
+def plot_covariance(self: "FPCAResults", ax: Any = None) -> Any:
+    """The covariance surface."""
+    plots.surface(ax := canvas.axes(ax), self.covariance, f"covariance of {self._fit.reader.value_name}")
+    return plots.titles(ax, "Covariance")
+
+
+def plot_correlation(self: "FPCAResults", ax: Any = None) -> Any:
+    """The correlation surface of the retained components."""
+    plots.surface(ax := canvas.axes(ax), self.correlation, f"correlation of {self._fit.reader.value_name}", 1)
+    return plots.titles(ax, "Correlation")
+
+
+def plot_design(self: "FPCAResults", ax: Any = None) -> Any:
+    """How many pairs of a subject's visits fall at each pair of times. White cells have none."""
+    sample = self._fit.visits("plot_design()").sample
+    times = self._fit.reader.axis.even_times(61)
+    counts = bin_pairs(sample, np.ones(sample.n_subjects), len(times))[0, 0]
+    plots.surface(ax := canvas.axes(ax), pd.DataFrame(counts, times, times), "pairs of visits", counts=True)
+    return plots.titles(ax, "Design")
+
+
+def plot_curves(self: "FPCAResults", ax: Any = None, subjects: Any = None, alpha: float = 0.05) -> Any:
+    """Subjects' curves with pointwise bands, over their visits.
+
+    `subjects` lists their labels; by default four are taken across the range of the first score.
+    Covariates that change over visits are interpolated between them.
+    """
+    ax, fit, limits = canvas.axes(ax), self._fit, {}
+    sample, unit, row = fit.visits("plot_curves()").sample, fit.points, np.zeros(len(fit.points), np.intp)
+    first_score = fit.scores.reported[:, 0] if self.n_components else np.arange(self.n_subjects)
+    for k, position in enumerate(canvas.chosen_subjects(fit.labels, subjects, first_score)):
+        own = sample.take(np.array([position]))
+        covariates = (
+            np.array([np.interp(unit, own.time, x) for x in own.covariates.T]).reshape(-1, len(unit)).T
+        )
+        scores, covariance = fit.subjects(fit.labels[[position]], None, with_covariance=True)
+        curve = fit.curves_at(unit, covariates, row, scores)
+        variance = fit.errors.of_subjects(unit, covariates, row, scores, covariance)
+        limits[fit.labels[position]] = symmetric_limits(
+            pd.Series(curve, self.grid), np.sqrt(variance), self.df_resid, alpha
+        )
+        plots.points(
+            ax,
+            self._fit.reader.axis.unit_times(own.time),
+            own.value,
+            canvas.colour(k),
+            faint=own.n_rows > 100,
+        )
+    plots.bands(ax, limits)
+    return plots.titles(
+        ax, f"Curves by {self._fit.reader.subject_name}", self._fit.reader.value_name, self.grid
+    )
+
+
+def plot_scores(self: "FPCAResults", ax: Any = None, x: str | int = "PC1", y: str | int | None = None) -> Any:
+    """The scores of one component against another's (PC2), or a histogram if there is only one."""
+    ax = canvas.axes(ax)
+    if not self.n_components:
+        plots.nothing_to_show(ax, _NO_COMPONENTS)
+        return plots.titles(ax, "Scores")
+    across = _component(self, x)
+    if self.n_components == 1 and y is None:
+        ax.hist(self.scores[across], bins="sturges", color=canvas.BLUE, edgecolor="white")
+        return plots.titles(ax, "Scores", "subjects", _with_share(self, across))
+    up = _component(self, y or "PC2")
+    plots.points(ax, self.scores[across], self.scores[up], canvas.BLUE)
+    return plots.titles(ax, "Scores", _with_share(self, up), _with_share(self, across))
+
+
+def plot_cv(self: "FPCAResults", ax: Any = None) -> Any:
+    """The cross-validation curves that chose the bandwidths, each scaled to end at 1 at worst."""
+    ax = canvas.axes(ax)
+    curves = {
+        role: table.dropna(axis=1, how="all").iloc[:, -1].dropna()
+        for role, table in (self.cv_curves or {}).items()
+    }
+    chosen = {} if self.bandwidths is None else self.bandwidths.to_dict()
+    plots.criterion(ax, {role: curve / (curve.max() or 1) for role, curve in curves.items()}, chosen)
+    if not curves:
+        plots.nothing_to_show(ax, "The bandwidths were given")
+    unit = self._fit.reader.axis.name if self._fit.reader.axis.origin is None else "days"
+    return plots.titles(
+        ax, f"Cross-validation: {', '.join(curves)}", "held-out loss (scaled)", f"bandwidth ({unit})"
+    )
+
+
+def plot_residuals(self: "FPCAResults", ax: Any = None) -> Any:
+    """The residuals against time."""
+    study = self._fit.visits("plot_residuals()")
+    residuals = study.sample.value - self._fit.fitted
+    return plots.residuals(
+        canvas.axes(ax),
+        self._fit.reader.axis.unit_times(study.sample.time),
+        residuals,
+        self._fit.reader.value_name,
+    )
+
+
+def _component(self: "FPCAResults", name: str | int) -> str:
+    return one_of("component", f"PC{name}" if is_count(name) else name, self.eigenvalues.index)
+
+
+def _with_share(self: "FPCAResults", name: str) -> str:
+    return f"{name} ({self.explained_variance_ratio[name]:.1%})"
