@@ -1,9 +1,10 @@
-"""Save one result of each kind in the current format, with what it answers today.
+"""Save results of every kind in the current format, with what they answer today.
 
 Run this once for each new format version. Files of a released version are never made again.
 """
 
 import json
+import pickle
 import sys
 from pathlib import Path
 
@@ -11,41 +12,117 @@ import numpy as np
 import pandas as pd
 
 import fdastats
+from fdastats import FPCA, Smooth, basis
 from fdastats.models.saving import FORMAT_VERSION
 
 START = pd.Timestamp("2020-01-01")
+OFFSET = 25
+
+
+def decades(age):
+    return age / 10
+
+
+def decaying(times):
+    return np.exp(-20 * np.abs(times[:, None] - times)) + np.eye(len(times))
 
 
 def visits():
     data = fdastats.simulate.paper_design().draw(20, rng=0).data
     data = data.assign(age=30 + data["subject"] % 7, sex=np.where(data["subject"] % 2, "f", "m"))
-    return data.assign(date=START + pd.to_timedelta((400 * data["time"]).round(), unit="D"))
+    return data.assign(day=(400 * data["time"]).round()).drop(columns="signal")
+
+
+def with_dates(data):
+    date = START + pd.to_timedelta(data["day"], unit="D")
+    zoned = date.dt.tz_localize("Europe/Paris")
+    return data.assign(date=date, zoned=zoned, name="s" + data["subject"].astype(str))
+
+
+def brownian():
+    """A wide table of rough curves, which the likelihood method fits with a serial term."""
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(rng.normal(size=(40, 16)).cumsum(axis=1) + 0.3 * rng.normal(size=(40, 16)))
 
 
 def results(data):
-    formula = "value ~ fpc(date, subject) + center(np.log(age)) + C(sex)"
-    model = fdastats.FPCA.from_formula(formula, data)
-    smooth = fdastats.Smooth.from_formula("value ~ curve(date, subject)", data)
-    stripped = model.fit("likelihood", grid=21)
-    stripped.remove_data()
-    return {
-        "local-linear": model.fit(grid=21),
-        "likelihood": stripped,
-        "smooth": smooth.fit(),
-        "local": smooth.fit_local(90),
+    """Results by name. The names end in 'limits' if those were computed, and 'removed' without the visits."""
+    models = {
+        "numbers": FPCA.from_formula("value ~ fpc(time, subject)", data),
+        "dates": FPCA.from_formula("value ~ fpc(date, subject) + center(np.log(age)) + C(sex)", data),
+        "zone": FPCA.from_formula("value ~ fpc(zoned, name) + bs(age, df=3) + C(sex, Sum)", data),
+        "function": FPCA.from_formula("value ~ fpc(time, name) + decades(age - OFFSET) + sex", data),
+        "wide": FPCA.from_wide(brownian()),
     }
+    states = {"numbers": ["fresh", "limits", "removed"], "dates": ["limits"], "function": ["removed"]}
+    for name, model in models.items():
+        for method in ("local-linear", "likelihood"):
+            for state in states.get(name, ["fresh", "removed"]):
+                res = model.fit(method, grid=16 if name == "wide" else 11)
+                if state == "limits":
+                    res.summary()
+                elif state == "removed":
+                    res.remove_data()
+                yield f"fpca-{name}-{method}-{state}", res
+    model = Smooth.from_formula("value ~ curve(zoned, name)", data, basis.BSpline(6), weights="age")
+    yield "smooth-zone", (smooth := model.fit())
+    yield "curves-zone", smooth.curves.derivative()
+    yield "pca-zone", smooth.curves.pca(2)
+    (smooth := model.fit(per_curve=True)).remove_data()
+    yield "smooth-zone-removed", smooth
+    formula = "value ~ curve(time, subject)"
+    for name, error_cov in {"function": decaying, "ar1": fdastats.ar1(0.3)}.items():
+        yield (
+            f"smooth-{name}",
+            Smooth.from_formula(formula, data, basis.Fourier(3), error_cov=error_cov).fit(),
+        )
+    table = pd.DataFrame({"level": 1.0, "bend": np.linspace(0, 1, 5) ** 2}, np.linspace(0, 1, 5))
+    yield "smooth-empirical", Smooth.from_formula(formula, data, basis.Empirical(table), 1).fit(1.0)
+    yield "local-numbers", Smooth.from_formula(formula, data).fit_local()
+
+
+def answers(name, result, rows):
+    """What the result called `name` says of itself and of `rows`, as tables by name."""
+    if name.startswith("curves"):
+        return {"values": result().iloc[:, ::40], "integral": result.integral()}
+    if name.startswith("pca"):
+        scores = result.transform(2 * result.mean)
+        return {"eigenvalues": result.eigenvalues, "scores": result.scores, "transform": scores}
+    if "wide" in name:
+        rows = rows.assign(time=15 * rows["time"])
+    found = {"predict": result.predict(rows)}
+    if name.startswith("local"):
+        return found | {"df": result.df, "sse": result.sse}
+    if name.startswith("smooth"):
+        found |= {"params": result.params, "sigma2": result.sigma2}
+        if "zone" not in name:
+            found["transform"] = result.transform(rows).coefficients
+        if "removed" not in name:
+            found["standard_errors"] = result.standard_errors().iloc[:, ::40]
+        return found
+    found |= {key: getattr(result, key) for key in ("params", "mean", "eigenfunctions", "scores")}
+    found |= {"transform": result.transform(rows), "population": result.predict(rows, which="mean")}
+    if "fresh" not in name:
+        found |= {"bse": result.bse, "conf_int": result.conf_int()}
+        found |= {"mean_band": result.bands(), "PC1_band": result.bands("PC1")}
+        found["prediction_limits"] = result.get_prediction(rows).summary_frame()
+    return found
+
+
+def read_visits(folder):
+    return with_dates(pd.read_csv(folder / "visits.csv"))
+
+
+def write(folder):
+    folder.mkdir()
+    data = visits()
+    data[data["subject"] < 2].to_csv(folder / "visits.csv", index=False)
+    rows, found = read_visits(folder), {}
+    for name, result in results(with_dates(data)):
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(result))
+        found[name] = {key: table.to_numpy().tolist() for key, table in answers(name, result, rows).items()}
+    (folder / "answers.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":
-    folder = Path(__file__).parent / f"format-{FORMAT_VERSION}"
-    if folder.exists():
-        sys.exit(f"{folder} exists already.")
-    folder.mkdir()
-    data = visits()
-    rows = data.iloc[::40][["subject", "date", "age", "sex"]]
-    rows.to_csv(folder / "rows.csv", index=False)
-    answers = {}
-    for name, result in results(data).items():
-        result.save(folder / f"{name}.pickle")
-        answers[name] = result.predict(rows).tolist()
-    (folder / "predictions.json").write_text(json.dumps(answers))
+    write(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / f"format-{FORMAT_VERSION}")
