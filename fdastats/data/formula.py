@@ -8,9 +8,9 @@ import ast
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import patsy
@@ -19,6 +19,7 @@ import patsy.builtins
 from fdastats._options import MAX_COVARIATES
 from fdastats._types import Floats
 from fdastats.data.columns import as_column, kind_of, not_numbers, refuse_infinite, to_floats
+from fdastats.data.references import Reference, is_constant
 
 Columns = Mapping[str, Any]
 
@@ -46,76 +47,103 @@ class Expression:
     columns : list of str
         The table's columns that it reads.
     outside : dict
-        The functions and constants that it takes from the user's namespace.
-    program, transforms
-        patsy's rewriting of `code`, and the class and state of each transform in it; set by `learn`.
-        patsy's own objects refuse to be pickled.
+        What it takes from the user's namespace: after `detach`, constants and references.
+    program : str
+        The code that is run, if `detach` changed it.
+    transforms : list of (str, dict)
+        The name and the state of each transform, such as ``bs``, in order; set by `learn`.
     """
 
     code: str
     columns: list[str]
     outside: dict[str, Any]
     program: str = ""
-    transforms: dict[str, Any] = field(default_factory=dict)
+    transforms: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
 
     @classmethod
     def parse(cls, code: str, available: Columns, namespace: Any) -> "Expression":
         """Find what `code` refers to, among the `available` columns and then in `namespace`."""
-        names = []
-        for node in ast.walk(ast.parse(code)):
-            if isinstance(node, ast.Name):
-                names.append(node.id)
-            elif (quoted := _quoted(node)) is not None:
-                names.append(quoted)
-        names = list(dict.fromkeys(names))
-        others = [name for name in names if name not in available and name != "C" and name in namespace]
-        return cls(code, [name for name in names if name in available], {n: namespace[n] for n in others})
+        names = _names(ast.parse(code))
+        outside = {
+            name: namespace[name]
+            for name in names
+            if name not in available and name != "C" and name in namespace
+            if name not in _BUILTINS or namespace[name] is not _BUILTINS[name]
+        }
+        return cls(code, [name for name in names if name in available], outside)
 
     @property
     def name(self) -> str:
         """The label for reports: the code, without the Q() around a bare column name."""
         return _quoted(ast.parse(self.code, mode="eval").body) or self.code
 
+    def detach(self, n_rows: int) -> None:
+        """Keep the user's tables and functions out of saved files, for a table of `n_rows` rows.
+
+        One number worked out from a table alone, such as ``data.age.mean()``, becomes a constant, and so
+        does an option such as ``knots=``. Whatever else is not a constant becomes a `Reference`.
+        """
+        outside, columns = self.outside, set(self.columns)
+        objects = {name: value for name, value in outside.items() if not is_constant(value, n_rows)}
+        tables = {name for name, v in objects.items() if not (callable(v) or isinstance(v, ModuleType))}
+
+        tree = ast.parse(self.code)
+        options = {node.value for node in ast.walk(tree) if isinstance(node, ast.keyword)}
+
+        class Folder(ast.NodeTransformer):
+            def visit(self, node: ast.AST) -> ast.AST:
+                names = set(_names(node))
+                if not names & tables or isinstance(node, ast.Lambda) or hasattr(node, "generators"):
+                    return node
+                if isinstance(node, ast.Call | ast.Attribute | ast.Subscript) and not names & columns:
+                    with suppress(Exception):  # `learn` reports it
+                        if is_constant(
+                            value := eval(ast.unparse(node), {}, outside), n_rows if node in options else 2
+                        ):
+                            outside[name := f"_constant{len(outside)}"] = value
+                            return ast.Name(name)
+                return self.generic_visit(node)
+
+        self.program = ast.unparse(Folder().visit(tree)) if tables else ""
+        self.outside = {
+            name: Reference.to(outside[name], name) if name in objects else outside[name]
+            for name in _names(tree)
+            if name in outside
+        }
+
     def learn(self, columns: Columns) -> Any:
         """Fix the state of any transforms from the training rows, and evaluate on them."""
         if self.columns != [self.name]:
-            factor, state = patsy.EvalFactor(self.code), dict[str, Any]()
+            factor, state = patsy.EvalFactor(self.program or self.code), dict[str, Any]()
             try:
                 for which in range(factor.memorize_passes_needed(state, self._environment())):
                     factor.memorize_chunk(state, which, self._plain(columns))
                     factor.memorize_finish(state, which)
             except Exception as error:
                 raise self._failure(error, columns) from None
-            self.program = state["eval_code"]
-            self.transforms = {name: (type(made), vars(made)) for name, made in state["transforms"].items()}
+            self.transforms = [
+                plain_transform(name, vars(made)) for name, made in state["transforms"].items()
+            ]
         return self(columns)
 
     def __call__(self, columns: Columns) -> Any:
         if self.columns == [self.name]:
             return columns[self.name]
+        factor, state = patsy.EvalFactor(self.program or self.code), dict[str, Any]()
+        factor.memorize_passes_needed(state, self._environment())
         try:
-            transforms = {name: kind() for name, (kind, _) in self.transforms.items()}
-            for name, made in transforms.items():
-                vars(made).update(self.transforms[name][1])
-            state = {"eval_code": self.program, "transforms": transforms, "eval_env": self._environment()}
+            for made, (_, learned) in zip(state["transforms"].values(), self.transforms, strict=True):
+                vars(made).update(learned)
             with np.errstate(divide="ignore"):  # infinite results get a message of their own
-                return patsy.EvalFactor(self.code).eval(state, self._plain(columns))
+                return factor.eval(state, self._plain(columns))
         except Exception as error:
             for name in self.columns:
                 if kind_of(columns[name]) == "text" and _looks_numeric(columns[name]):
                     raise not_numbers(columns[name], name) from None
             raise self._failure(error, columns) from None
 
-    def __getstate__(self) -> dict[str, Any]:
-        """The fields for saving. Functions are unpickled only when new rows are read."""
-        outside = dict(self.outside)
-        for name, value in outside.items():
-            if not isinstance(value, bytes):
-                outside[name] = cloudpickle.dumps(value)
-        return vars(self) | {"outside": outside}
-
     def _environment(self) -> patsy.EvalEnvironment:
-        outside = {n: cloudpickle.loads(v) if isinstance(v, bytes) else v for n, v in self.outside.items()}
+        outside = {name: v.get() if isinstance(v, Reference) else v for name, v in self.outside.items()}
         return patsy.EvalEnvironment([outside, _BUILTINS])
 
     def _plain(self, columns: Columns) -> dict[str, pd.Series]:
@@ -128,6 +156,18 @@ class Expression:
             f"{self.code!r} in the formula cannot be evaluated: {type(cause).__name__}: {cause}."
             + (hint if isinstance(cause, NameError) else "")
         )
+
+
+def plain_transform(name: str, state: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """A transform's name without patsy's prefix, and its state without long doubles, which differ by machine."""
+    wide = {k: v.astype(float) for k, v in state.items() if getattr(v, "dtype", None) == np.longdouble}
+    return name.partition("__")[2].removesuffix("__"), state | wide
+
+
+def _names(tree: ast.AST) -> list[str]:
+    """The distinct names in some code, with those inside Q()."""
+    names = (node.id if isinstance(node, ast.Name) else _quoted(node) for node in ast.walk(tree))
+    return [name for name in dict.fromkeys(names) if name is not None]
 
 
 def _quoted(node: ast.AST) -> str | None:

@@ -82,6 +82,7 @@ def from_formula(
                 frame = frame.assign(**{name: as_column(value, name).array})
                 expression.columns.append(name)
                 del expression.outside[name]
+        expression.detach(len(frame))
     if subset is not None:
         try:
             frame = frame.loc[subset]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import Model
 
+from fdastats import storage
 from fdastats._runtime import threads
 from fdastats.data import tables
 from fdastats.data.formula import Formula, caller_namespace
@@ -18,9 +19,15 @@ from fdastats.data.study import Reader, Study, read_study
 class CurveModel(Model):
     """A statsmodels model of values seen at times, by subject."""
 
-    _term: ClassVar[str]  # the formula's special term
+    _term: ClassVar[str]  # the formula's special term, which also names the model in saved files
     _reader: Reader
     _study: Study | None  # None once the data are removed
+
+    def __init_subclass__(cls) -> None:
+        if "_term" in vars(cls):
+            storage.define(
+                f"{cls._term}_model", cls, lambda m: {"reader": m._reader, "study": m._study}, cls._around
+            )
 
     @classmethod
     def _from_formula(cls, formula: str, data: Any, subset: Any, eval_env: Any, **options: Any) -> Self:
@@ -34,11 +41,6 @@ class CurveModel(Model):
         model = cls.__new__(cls)
         model._read(*wide.long(), missing="drop", wide=True, **options)
         return model
-
-    @staticmethod
-    def _of_term(term: str) -> type["CurveModel"]:
-        """The model whose formulas hold `term`. Results find their model's class here, without importing it."""
-        return next(model for model in CurveModel.__subclasses__() if model._term == term)
 
     @classmethod
     def _around(cls, reader: Reader, study: Study | None) -> Self:

@@ -3,17 +3,22 @@
 Run this once for each new format version. Files of a released version are never made again.
 """
 
+import datetime as dt
+import importlib.util
 import json
 import pickle
 import sys
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 
 import fdastats
 from fdastats import FPCA, Smooth, basis
-from fdastats.models.saving import FORMAT_VERSION
+from fdastats.storage import FORMAT_VERSION
 
 START = pd.Timestamp("2020-01-01")
 OFFSET = 25
@@ -25,6 +30,50 @@ def decades(age):
 
 def decaying(times):
     return np.exp(-20 * np.abs(times[:, None] - times)) + np.eye(len(times))
+
+
+FUNCTIONS = {"decades": decades, "decaying": decaying, "error_cov": decaying}
+
+
+def labels():
+    """Indexes of every ordinary kind, by name."""
+    dates = pd.date_range("2020-10-24", periods=4)
+    kinds = {
+        "range": pd.RangeIndex(3, 11, 2),
+        "large": pd.Index([2**63 + k for k in range(4)]),
+        "float32": pd.Index([0.5, 1, 2, np.nan], dtype="float32"),
+        "text": pd.Index(["a", "b", "é", None]),
+        "mixed": pd.Index([1, "a", 2.5, b"b", None]),
+        "tuples": pd.Index([("a", 1), ("a", 2), ("b", dates[0])], tupleize_cols=False),
+        "levels": pd.MultiIndex.from_product([["a", "b"], dates[:2]], names=["site", None]),
+        "categorical": pd.CategoricalIndex(["b", "a", "c", None], ["c", "b", "a", "d"], ordered=True),
+        "bins": pd.CategoricalIndex(pd.cut([1, 2, 3], 3)),
+        "intervals": pd.interval_range(0, 4),
+        "dates": dates,
+        "seconds": dates[[0, 1, 3]].as_unit("s").insert(1, pd.NaT),
+        "zone": dates.tz_localize("Europe/Paris"),
+        "utc": dates.tz_localize("UTC"),
+        "offset": dates.tz_localize(dt.timezone(dt.timedelta(hours=5.5))),
+        "date": pd.Index(dates.date),
+        "datetime": pd.Index(dates.tz_localize("Europe/Paris").to_pydatetime(), dtype=object),
+        "time": pd.Index([dt.time(hour) for hour in range(4)]),
+        "months": pd.period_range("2020-01", periods=4, freq="M"),
+        "quarters": pd.period_range("2020Q1", periods=4, freq="Q-MAR"),
+        "timedeltas": pd.to_timedelta([1, 2, 5], unit="h"),
+        "decimal": pd.Index([Decimal(k) / 10 for k in range(1, 5)]),
+        "fraction": pd.Index([Fraction(k, 3) for k in range(4)]),
+        "uuid": pd.Index([UUID(int=k) for k in range(4)]),
+        "Int64": pd.Index([2**60 + 1, 2**60, 1, None], dtype="Int64"),
+        "Float32": pd.Index([0.5, 1, 2, None], dtype="Float32"),
+        "string": pd.Index(["a", "b", "c", None], dtype="string"),
+    }
+    if importlib.util.find_spec("pyarrow"):
+        import pyarrow as pa
+
+        for name in ("large", "text", "zone", "date", "timedeltas", "decimal", "Int64"):
+            array = pa.array(kinds[name].tolist(), pa.uint64() if name == "large" else None, from_pandas=True)
+            kinds[f"arrow-{name}"] = pd.Index(pd.arrays.ArrowExtensionArray(array))
+    return {name: index if index.nlevels > 1 else index.rename(name) for name, index in kinds.items()}
 
 
 def visits():

@@ -1,14 +1,13 @@
 """The results of an FPCA: its parts put together, with the summary and saving."""
 
 from dataclasses import replace
-from typing import Any, Self
 
 import pandas as pd
 
+from fdastats import storage
 from fdastats._options import level
 from fdastats.basis.curves import Curves
 from fdastats.basis.splines import interpolant
-from fdastats.data.study import Reader, Study
 from fdastats.decomposition.components import Components, Grid
 from fdastats.decomposition.estimate import Estimate, Options, Uncertainty
 from fdastats.decomposition.likelihood.fit import LikelihoodDetails, Scaling
@@ -19,8 +18,6 @@ from fdastats.decomposition.rates import Rates
 from fdastats.local.bandwidth import Bandwidth
 from fdastats.local.kernels import Kernel
 from fdastats.local.weights import Weighting
-from fdastats.models import saving
-from fdastats.models.base import CurveModel
 from fdastats.models.fpca.plotting import Plotting
 from fdastats.report import fpca_summary
 from fdastats.report.design import Design
@@ -30,12 +27,15 @@ from fdastats.report.summary import Summary
 _FROM_VISITS = ("_design", "_uncertainty", "_levels", "_all_covariances", "llf")
 
 
-class FPCAResults(Plotting):
+class FPCAResults(storage.Saved, Plotting):
     """A fitted functional principal component analysis; see `FPCA.fit`.
 
     Everything is a labelled pandas object in the user's units. Components are named PC1, PC2, ...
     `params` lists the covariates' effects, then the eigenvalues, then the noise variance.
     """
+
+    _parts = ("options", "estimate", "times", "labels", "scores")
+    _from_visits = _FROM_VISITS
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The report of the fit, with limits at level 1 - alpha.
@@ -76,23 +76,8 @@ class FPCAResults(Plotting):
         self.model = self.model._around(self._reader, None)._for_results(list(self.params.index))
         self._options = replace(self._options, weighting=Weighting(self._options.weighting.name))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        parts = {
-            name: getattr(self, f"_{name}") for name in ("options", "estimate", "times", "labels", "scores")
-        }
-        computed = {name: vars(self)[name] for name in _FROM_VISITS if name in vars(self)}
-        return saving.reduce(
-            "fpca", parts | {"reader": self._reader, "study": self._study, "computed": computed}
-        )
 
-    @classmethod
-    def _restored(cls, reader: Reader, study: Study | None, computed: dict[str, Any], **parts: Any) -> Self:
-        results = cls(CurveModel._of_term("fpc")._around(reader, study), **parts)
-        results.__dict__.update(computed)
-        return results
-
-
-saving.register(
+storage.register(
     fpca=FPCAResults,
     bandwidth=Bandwidth,
     components=Components,

@@ -1,12 +1,13 @@
 """What the results of penalised and of local smoothing share."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from statsmodels.base.model import LikelihoodModelResults, Results
+from statsmodels.base.model import Results
 
+from fdastats import storage
 from fdastats._runtime import threads
 from fdastats._types import Floats, Ints
 from fdastats.data.columns import positions_of
@@ -16,15 +17,12 @@ from fdastats.report.design import Design
 from fdastats.report.summary import Section, Summary
 
 
-class SmoothedCurves(Results):
+class SmoothedCurves(storage.Saved, Results):
     """Curves smoothed one by one. Subclasses give `df`, `sse` and `_pointwise`."""
 
     model: CurveModel
     df: pd.Series
     sse: pd.Series
-
-    save = LikelihoodModelResults.save
-    load = LikelihoodModelResults.load
 
     def __init__(self, model: CurveModel, params: Any, labels: pd.Index, n_jobs: int | None) -> None:
         super().__init__(model._for_results([]), params)
@@ -34,6 +32,11 @@ class SmoothedCurves(Results):
             labels,
             n_jobs,
         )
+
+    @classmethod
+    def _restored(cls, computed: dict[str, Any], **parts: Any) -> Self:
+        parts["model"]._setup = parts["setup"]
+        return super()._restored(computed, **parts)
 
     def _pointwise(self, positions: Ints, unit: Floats, derivative: int = 0) -> Floats:
         """The curve at each of `positions`, at that row's time on the unit interval."""

@@ -1,19 +1,19 @@
 """The results of kernel, local polynomial and localised basis smoothing."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fdastats import storage
 from fdastats._options import count, table_fits
 from fdastats._runtime import threads
 from fdastats._types import Floats, Ints
 from fdastats.basis.local import LocalSmoother
 from fdastats.basis.series import Series
-from fdastats.data.study import Reader, Study
 from fdastats.local.bandwidth import Bandwidth
-from fdastats.models import saving
+from fdastats.local.kernels import Kernel
 from fdastats.models.base import CurveModel
 from fdastats.models.smooth.common import SmoothedCurves
 from fdastats.models.smooth.setup import Setup
@@ -29,6 +29,8 @@ class LocalSmoothResults(SmoothedCurves):
     bandwidth : float
         In the unit of time, or in days for dates.
     """
+
+    _parts = ("setup", "smoother", "choice")
 
     def __init__(
         self,
@@ -127,17 +129,7 @@ class LocalSmoothResults(SmoothedCurves):
         weights = 1 if self._setup.weights is None else self._setup.weights
         return self._by_subject(self._study.sample.per_subject(weights * by_row), name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        parts = {
-            name: getattr(self, f"_{name}") for name in ("setup", "smoother", "choice", "reader", "study")
-        }
-        return saving.reduce("local_smooth", parts)
 
-    @classmethod
-    def _restored(cls, reader: Reader, study: Study, **parts: Any) -> Self:
-        model = CurveModel._of_term("curve")._around(reader, study)
-        model._setup = parts["setup"]
-        return cls(model, **parts)
-
-
-saving.register(local_smooth=LocalSmoothResults, local_smoother=LocalSmoother)
+storage.register(
+    local_smooth=LocalSmoothResults, local_smoother=LocalSmoother, bandwidth=Bandwidth, kernel=Kernel
+)

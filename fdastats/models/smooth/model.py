@@ -151,7 +151,7 @@ class Smooth(CurveModel):
             basis_given=given is not None,
             operator=None if penalty is None else basis.operator(penalty),
             weights=None if weights is None else _read_weights(weights, frame, study),
-            error_cov=ErrorCovariance.of(options["error_cov"]),
+            error_cov=ErrorCovariance.of(options["error_cov"], sample, self._reader.axis),
         )
 
     def _resolved(self, basis: Any, penalty: Any, sample: Sample) -> Basis:

@@ -1,24 +1,22 @@
 """The results of penalised smoothing."""
 
-import copyreg
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fdastats import basis as bases
+from fdastats import storage
 from fdastats._options import MAX_CORRELATED, count, table_fits
 from fdastats._runtime import threads
 from fdastats._types import Floats, Ints
-from fdastats.basis.base import Basis, Derivative
-from fdastats.basis.curves import Curves, CurvesPCA
+from fdastats.basis.base import Basis
+from fdastats.basis.curves import Curves
 from fdastats.basis.least_squares import Choice
 from fdastats.basis.series import Series
 from fdastats.data.columns import positions_of
-from fdastats.data.study import Reader, Study
-from fdastats.models import saving
 from fdastats.models.base import CurveModel
 from fdastats.models.smooth.common import SmoothedCurves
 from fdastats.models.smooth.setup import ErrorCovariance, Setup, Solution, Tuning, solve
@@ -45,6 +43,9 @@ class SmoothResults(SmoothedCurves):
     sigma2 : Series
         Each curve's error variance, SSE / (n - df).
     """
+
+    _parts = ("setup", "tuning", "solution", "labels")
+    _from_visits = ("_design",)
 
     def __init__(
         self,
@@ -183,6 +184,8 @@ class SmoothResults(SmoothedCurves):
         self.model = self.model._around(self._reader, None)
         if self._setup.weights is not None:
             self._setup = replace(self._setup, weights=np.empty(0))
+        if self._setup.error_cov is not None:
+            self._setup = replace(self._setup, error_cov=replace(self._setup.error_cov, tabulated={}))
 
     def _pointwise(self, positions: Ints, unit: Floats, derivative: int = 0) -> Floats:
         return self.curves._pointwise(positions, self._axis.from_unit(unit), derivative)
@@ -217,21 +220,6 @@ class SmoothResults(SmoothedCurves):
             np.sqrt(variances * self.sigma2.to_numpy()[positions, None]), self._labels[positions], index
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        parts = {
-            name: getattr(self, f"_{name}")
-            for name in ("setup", "tuning", "solution", "labels", "design", "reader")
-        }
-        return saving.reduce("smooth", parts | {"study": self.model._study})
-
-    @classmethod
-    def _restored(cls, reader: Reader, study: Study | None, design: Design, **parts: Any) -> Self:
-        model = CurveModel._of_term("curve")._around(reader, study)
-        model._setup = parts["setup"]
-        results = cls(model, **parts)
-        results.__dict__["_design"] = design
-        return results
-
 
 def _describe(operator: tuple[float, ...] | None) -> str:
     if operator is None:
@@ -240,20 +228,5 @@ def _describe(operator: tuple[float, ...] | None) -> str:
     return " + ".join(terms[::-1])
 
 
-saving.register(
-    smooth=SmoothResults,
-    curves=Curves,
-    curves_pca=CurvesPCA,
-    choice=Choice,
-    error_covariance=ErrorCovariance,
-    setup=Setup,
-    solution=Solution,
-    tuning=Tuning,
-    derivative_basis=Derivative,
-    **{f"{name.lower()}_basis": getattr(bases, name) for name in bases.__all__ if name != "Basis"},
-)
-copyreg.pickle(
-    Curves,
-    lambda c: saving.reduce("curves", {"basis": c.basis, "coefficients": c.coefficients, "axis": c._axis}),
-)
-copyreg.pickle(CurvesPCA, lambda pca: saving.reduce("curves_pca", dict(vars(pca))))
+storage.register(smooth=SmoothResults, choice=Choice, design=Design, error_covariance=ErrorCovariance)
+storage.register(setup=Setup, solution=Solution, tuning=Tuning)

@@ -1,10 +1,9 @@
 """The records of a penalised fit (what was asked, what was found) and the step from one to the other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -14,7 +13,10 @@ from fdastats.basis.base import Basis
 from fdastats.basis.least_squares import Choice, Problem, by_criterion, by_df
 from fdastats.basis.series import Series, Singular
 from fdastats.data.columns import TimeAxis
+from fdastats.data.references import Reference
 from fdastats.data.sample import Sample
+
+_MAX_TABULATED = 1_000_000  # entries of a function's matrices that a result keeps: 8 MB
 
 
 def ar1(rho: float) -> Callable[[Floats], Floats]:
@@ -26,27 +28,36 @@ def ar1(rho: float) -> Callable[[Floats], Floats]:
 
 @dataclass(frozen=True)
 class ErrorCovariance:
-    """A function from a curve's times to its errors' covariance, in a form that can be saved."""
+    """A function from a curve's times to its errors' covariance, in a form that can be saved.
+
+    `tabulated` holds the values of the user's `function` by the fitted curves' times, so that their
+    standard errors do not need it.
+    """
 
     rho: float | None = None
     matrix: Floats | None = None
-    pickled: bytes = b""
+    function: Reference | None = None
+    tabulated: dict[tuple[float, ...], Floats] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, given: Any) -> "ErrorCovariance | None":
+    def of(cls, given: Any, sample: Sample, axis: TimeAxis) -> "ErrorCovariance | None":
         if given is None or isinstance(given, cls):
             return given
-        return (
-            cls(pickled=cloudpickle.dumps(given))
-            if callable(given)
-            else cls(matrix=np.array(given, dtype=float))
-        )
+        if not callable(given):
+            return cls(matrix=np.array(given, dtype=float))
+        distinct = sample.part(slice(0, 1)) if Series(sample).common else sample
+        small = (distinct.visits**2).sum() <= _MAX_TABULATED
+        curves = np.split(axis.from_unit(distinct.time), distinct.starts[1:-1]) if small else []
+        tabulated = {tuple(times.tolist()): np.array(given(times), dtype=float) for times in curves}
+        return cls(function=Reference.to_function(given, "error_cov"), tabulated=tabulated)
 
-    def __call__(self, times: Floats) -> Floats:
+    def __call__(self, times: Floats) -> Any:
         if self.rho is not None:
             steps = np.arange(len(times))
             return (self.rho**steps)[np.abs(steps[:, None] - steps)]
-        return cloudpickle.loads(self.pickled)(times) if self.matrix is None else self.matrix
+        if (known := self.tabulated.get(tuple(times.tolist()))) is not None:
+            return known
+        return self.function.get()(times) if self.function else self.matrix
 
 
 @dataclass(frozen=True)
