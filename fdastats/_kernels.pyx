@@ -98,17 +98,12 @@ cdef inline Py_ssize_t _cell(const double* grid, Py_ssize_t size, double t, doub
     return low
 
 
-cdef inline double _density(const double[::1] grid) noexcept nogil:
-    cdef Py_ssize_t last = grid.shape[0] - 1
-    return last / (grid[last] - grid[0]) if grid[last] > grid[0] else 0
-
-
 def interpolate(const double[::1] time, const double[::1] grid, const double[:, ::1] table):
     """The columns of `table`, given on `grid`, interpolated linearly at each time."""
     out_array = np.empty((time.shape[0], table.shape[1]))
     cdef double[:, ::1] out = out_array
     cdef Py_ssize_t row, k, c
-    cdef double share, density = _density(grid)
+    cdef double share, density = (grid.shape[0] - 1) / (grid[grid.shape[0] - 1] - grid[0])
     with nogil:
         for row in range(time.shape[0]):
             k = _cell(&grid[0], grid.shape[0], time[row], density)
@@ -128,21 +123,6 @@ cdef inline double _kernel(double u, int kind) noexcept nogil:
     if inside < 0:
         return 0
     return inside * inside if kind == BIWEIGHT else inside
-
-
-def kernel_terms(const double[::1] time, const double[::1] grid, double h, int kind):
-    """K(u) u^p for p = 0, 1, 2 and u = (time - grid) / h, as a (3, grid, times) array."""
-    out_array = np.empty((3, grid.shape[0], time.shape[0]))
-    cdef double[:, :, ::1] out = out_array
-    cdef Py_ssize_t g, row
-    cdef double u, k, inverse = 1 / h
-    with nogil:
-        for g in range(grid.shape[0]):
-            for row in range(time.shape[0]):
-                u = (time[row] - grid[g]) * inverse
-                k = _kernel(u, kind)
-                out[0, g, row], out[1, g, row], out[2, g, row] = k, k * u, k * u * u
-    return out_array
 
 
 def window_sums(const double[::1] time, const double[::1] value, const Py_ssize_t[::1] starts,
@@ -176,46 +156,6 @@ def window_sums(const double[::1] time, const double[::1] value, const Py_ssize_
                     for g in range(low, high):
                         out[p, i, g] += term[g]
                         term[g] *= u[g]
-    return out_array
-
-
-def self_pair_sums(const double[::1] time, const double[::1] weight, const double[::1] square,
-                   const double[::1] grid, double h, int kind, double reach):
-    """What pairing each visit with itself adds to the sums for a plane, as a (6, grid, grid) array.
-
-    With u and v the scaled distances to the row's and the column's grid point, these are the sums
-    of K(u) K(v) times weight (1, u, u^2, u v) and square (1, u). Times are increasing.
-    """
-    cdef Py_ssize_t row, a, b, low = 0, high = 0, size = grid.shape[0]
-    out_array = np.zeros((6, size, size))
-    cdef double[:, :, ::1] out = out_array
-    cdef double[::1] k = np.empty(size)
-    cdef double u, w, y, d, inverse = 1 / h
-    with nogil:
-        for row in range(time.shape[0]):
-            while low < size and grid[low] < time[row] - reach * h:
-                low += 1
-            while high < size and grid[high] <= time[row] + reach * h:
-                high += 1
-            for a in range(low, high):
-                k[a] = _kernel((time[row] - grid[a]) * inverse, kind)
-            for a in range(low, high):
-                u, w, y = (time[row] - grid[a]) * inverse, weight[row] * k[a], square[row] * k[a]
-                for b in range(a, high):
-                    out[0, a, b] += w * k[b]
-                    out[1, a, b] += w * u * k[b]
-                    out[2, a, b] += w * u * u * k[b]
-                for b in range(a, high):
-                    out[4, a, b] += y * k[b]
-                    out[5, a, b] += y * u * k[b]
-        for a in range(size):  # v = u - d gives the rest from the upper triangle
-            for b in range(a, size):
-                d = (grid[b] - grid[a]) * inverse
-                out[3, a, b] = out[3, b, a] = out[2, a, b] - d * out[1, a, b]
-                out[2, b, a] = out[2, a, b] - 2 * d * out[1, a, b] + d * d * out[0, a, b]
-                out[1, b, a] = out[1, a, b] - d * out[0, a, b]
-                out[5, b, a] = out[5, a, b] - d * out[4, a, b]
-                out[0, b, a], out[4, b, a] = out[0, a, b], out[4, a, b]
     return out_array
 
 

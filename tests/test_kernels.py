@@ -2,15 +2,15 @@
 
 import numpy as np
 import pytest
-
-from fdastats import _kernels
-from fdastats.basis import _banded
-from fdastats.data.sample import Sample
 from fdastats.decomposition import _subjects
 from fdastats.decomposition.likelihood import _loops
 from fdastats.decomposition.likelihood.splines import Splines
-from fdastats.local_linear import binning
+
+from fdastats import _kernels
+from fdastats.basis import _banded
 from fdastats.basis.kernels import Kernel
+from fdastats.data.sample import Sample
+from fdastats.local_linear import binning
 from support import KERNELS, close
 
 GRID = np.array([0, 0.1, 0.15, 0.5, 0.8, 1])
@@ -60,19 +60,6 @@ def test_kernel_sums(sample, name):
         close(sums[:, i], np.vstack([terms.sum(axis=2), terms[:3] @ own.value]), 1e-11)
         close(kernel.terms(own.time, GRID, h * kernel.half_width), terms[:3], 1e-12)
 
-    time = np.sort(sample.time)
-    u, w, y = (time - GRID[:, None]) / h, np.abs(sample.value), sample.value**2
-    k = KERNELS[name](u)
-    expected = [
-        k * w @ k.T,
-        k * u * w @ k.T,
-        k * u**2 * w @ k.T,
-        k * u * w @ (k * u).T,
-        k * y @ k.T,
-        k * u * y @ k.T,
-    ]
-    close(_kernels.self_pair_sums(time, w, y, GRID, h, kernel.code, kernel.reach), expected, 1e-11)
-
 
 def test_local_solvers_give_the_first_row_of_the_inverse():
     rng, ramps = np.random.default_rng(2), np.array([0, 1, 1e-4, 1e-3, 100, 50.0])
@@ -99,9 +86,8 @@ def test_binning(sample, size):
             shares.T @ x @ shares for x in (others, w * others, w * others * np.outer(own.value, own.value))
         ]
     close(binning.bin_points(sample, weight, size, group), points, 1e-12)
-    members = [np.flatnonzero(group == g) for g in (0, 1)]
-    close(binning.bin_pairs(sample, weight, size, members), pairs, 1e-12)
-    close(binning.coarsened(binning.bin_pairs(sample, weight, 129, members), size), pairs, 1e-12)
+    close(binning.bin_pairs(sample, weight, size, group), pairs, 1e-12)
+    close(binning.coarsened(binning.bin_pairs(sample, weight, 129, group), size), pairs, 1e-12)
 
 
 def test_keys_are_even_and_odd_in_the_values(sample):

@@ -46,7 +46,7 @@ class Kernel:
 
     def terms(self, times: Floats, grid: Floats, h: float) -> Floats:
         """K(u) u^p for p = 0, 1, 2, as a (3, grid, times) array."""
-        return _kernels.kernel_terms(times, grid, h / self.half_width, self.code)
+        return self.subject_sums(Sample.of_single_visits(times, times), grid, h)[:3].swapaxes(1, 2)
 
     def extent(self, h: float) -> float:
         """The distance beyond which a visit has no weight."""

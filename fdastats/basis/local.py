@@ -5,20 +5,18 @@ They use the kernels and the kernel sums of the FPCA smoothers. Times are on the
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import factorial
 
 import numpy as np
 
 from fdastats._runtime import each, progress
 from fdastats._types import Floats, Ints
+from fdastats.basis.bandwidth import WIDER, WIDEST, Bandwidth, ladder, narrowest_useful, vertex
 from fdastats.basis.base import Basis, dense, orthonormaliser
 from fdastats.basis.kernels import Kernel
 from fdastats.basis.series import Series
-from fdastats.data.folds import Deck
-from fdastats.local_linear.bandwidth import Bandwidth, ladder, vertex
-from fdastats.local_linear.gaps import find_gaps, narrowest_useful
-from fdastats.local_linear.windows import WIDER, WIDEST
+from fdastats.data.folds import SubjectOrder
 
 _MOST_INFLATION = 200  # of a fit's variance over that of the window's plain average; beyond it, widen
 _CELLS = 1_000_000
@@ -110,17 +108,12 @@ class LocalSmoother:
 
     def _polynomial_system(self, series: Series, targets: Floats, derivative: int) -> tuple[Floats, ...]:
         sample, degree, powers = series.sample, self.degree, np.arange(self.degree + 1)
-        if series.weights is None:
-            sums = self.kernel.subject_sums(sample, targets, self.h, degree)
-            moments = sums[: 2 * degree + 1]
-        else:
-            sums = self.kernel.subject_sums(
-                sample.with_values(sample.value * series.weights), targets, self.h, degree
-            )
-            moments = self.kernel.subject_sums(
-                sample.with_values(series.weights), targets, self.h, 2 * degree
-            )
-            moments = moments[4 * degree + 1 :]
+        sums_of = partial(self.kernel.subject_sums, grid=targets, h=self.h)
+        weighted = sample if series.weights is None else sample.with_values(sample.value * series.weights)
+        sums = sums_of(weighted, degree=degree)
+        moments = sums[: 2 * degree + 1]
+        if series.weights is not None:  # as values, the weights give their own moments
+            moments = sums_of(sample.with_values(series.weights), degree=2 * degree)[4 * degree + 1 :]
         # Powers are taken of the distance in half-widths, or in domains if those are shorter.
         unit = (max(self.h, 1) / self.kernel.half_width) ** np.arange(2 * degree + 1)
         moments = np.moveaxis(moments, 0, -1) * unit
@@ -158,15 +151,12 @@ def leave_one_out_bandwidth(series: Series, smoother: LocalSmoother) -> Bandwidt
 
     It is judged on at most 60 curves, spread evenly over the sample, and 200 visits of each.
     """
-    sample = series.sample
-    series = series.take(
-        np.sort(Deck.of(sample, float(sample.value.mean()), float(sample.value.std()) or 1).spread(60))
-    )
+    series = series.take(SubjectOrder.of(series.sample).spread(60))
     sample = series.sample
     owner = sample.per_row(np.arange(sample.n_subjects))
     judged = (np.arange(sample.n_rows) - sample.starts[owner]) % (1 + sample.visits[owner] // 201) == 0
     weights = np.ones(np.count_nonzero(judged)) if series.weights is None else series.weights[judged]
-    candidates = ladder(max(narrowest_useful(find_gaps(sample)), 1.05 / sample.visits.max()))
+    candidates = ladder(max(narrowest_useful(sample.distinct_times), 1.05 / sample.visits.max()))
     errors, scores = np.zeros(len(weights)), []
     for h in candidates:
         fitted, leverage = replace(smoother, h=h).pointwise(series, owner[judged], sample.time[judged])

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fdastats import _kernels
-from fdastats._runtime import each
 from fdastats._types import Ints
-from fdastats.data.sample import PIECE_ROWS, Sample
+from fdastats.data.sample import Sample
 
 
 @dataclass(frozen=True)
-class Deck:
+class SubjectOrder:
     """The subjects in the order of a continuous key made from their standardised data.
 
     Attributes
@@ -26,12 +25,9 @@ class Deck:
     rank: Ints
 
     @classmethod
-    def of(cls, sample: Sample, centre: float, scale: float) -> "Deck":
-        def keys(run: slice) -> np.ndarray:
-            starts = sample.starts[run.start : run.stop + 1]
-            return _kernels.subject_keys(sample.time, sample.value, starts, centre, scale)
-
-        even, odd = np.hstack(list(each(keys, sample.pieces(5 * PIECE_ROWS))))
+    def of(cls, sample: Sample) -> "SubjectOrder":
+        centre, scale = sample.moments
+        even, odd = _kernels.subject_keys(sample.time, sample.value, sample.starts, centre, scale or 1)
         key = even + np.copysign(1, odd @ (odd * odd)) * odd  # the same if all values change sign
         order = np.argsort(key)
         key = key[order]
@@ -39,20 +35,25 @@ class Deck:
         return cls(order, np.cumsum(distinct))
 
     def folds(self, count: int) -> Ints:
-        """Each subject's fold when they are dealt round. Subjects with the same data share one."""
+        """Each subject's fold, assigned in rotation. Subjects with the same data share one."""
         fold = np.empty_like(self.order)
         enough = self.rank[-1] >= min(count, len(fold) - 1)
         fold[self.order] = (self.rank if enough else np.arange(len(fold))) % count
         return fold
 
-    def shuffled(self) -> Ints:
-        """The subjects in a fixed pseudo-random order, so that any run of them is a random sample."""
-        return np.random.RandomState(0).permutation(self.order)  # this stream is frozen across releases
+    def random_groups(self, count: int) -> Ints:
+        """Each subject's group in a fixed pseudo-random split. Folds are too alike to show sampling error."""
+        group = np.empty_like(self.order)
+        shuffled = np.random.RandomState(0).permutation(self.order)  # this stream is frozen across releases
+        group[shuffled] = np.arange(len(group)) % count
+        return group
 
     def spread(self, count: int) -> Ints:
-        """At most `count` subjects, evenly spaced in the order."""
+        """At most `count` subjects, evenly spaced in the order, by increasing number."""
         size = len(self.order)
-        return self.order[((np.arange(min(count, size)) + 0.5) * max(size / count, 1)).astype(np.intp)]
+        return np.sort(
+            self.order[((np.arange(min(count, size)) + 0.5) * max(size / count, 1)).astype(np.intp)]
+        )
 
 
 def members(group: Ints) -> list[Ints]:

@@ -1,6 +1,5 @@
 """The sample: plain arrays sorted by subject and then by time."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -8,10 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from fdastats import _kernels
-from fdastats._runtime import added, each
 from fdastats._types import Floats, Ints
 
 PIECE_ROWS = 40_000  # a piece of this many rows takes far longer than handing it to a thread
+_TIME_STEPS = 4096  # finer than any grid or set of nodes that the times are read on
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,14 @@ class Sample:
         starts, order = _kernels.group_rows(codes, n_subjects, time)
         if order is None:
             return cls(time, value.copy(), covariates, starts), None
-        sample = cls(np.empty_like(time), np.empty_like(value), np.empty(covariates.shape), starts)
+        time = time[order]
+        _kernels.sort_visits(time, order, starts)
+        return cls(time, value[order], np.ascontiguousarray(covariates[order]), starts), order
 
-        def arrange(subjects: slice) -> None:
-            rows = sample.rows(subjects)
-            sample.time[rows] = time[order[rows]]
-            _kernels.sort_visits(sample.time, order, starts[subjects.start : subjects.stop + 1])
-            sample.value[rows], sample.covariates[rows] = value[order[rows]], covariates[order[rows]]
-
-        list(each(arrange, sample.pieces()))
-        return sample, order
+    @classmethod
+    def of_single_visits(cls, time: Floats, value: Floats) -> "Sample":
+        """Each row as a subject of its own."""
+        return cls(time, value, np.empty((len(time), 0)), np.arange(len(time) + 1))
 
     @property
     def n_subjects(self) -> int:
@@ -71,16 +68,20 @@ class Sample:
         return float((self.time[self.starts[1:] - 1] - self.time[self.starts[:-1]]).max())
 
     @cached_property
+    def distinct_times(self) -> Floats:
+        """The times at which anyone is seen, rounded to 1/4096 of the domain."""
+        seen = np.zeros(_TIME_STEPS + 1, dtype=bool)
+        for run in self.pieces():
+            # The odd offset keeps times on a regular schedule away from the rounding's ties.
+            seen[(self.time[self.rows(run)] * _TIME_STEPS + 0.500123).astype(np.intp)] = True
+            if seen.all():
+                break
+        return np.flatnonzero(seen) / _TIME_STEPS
+
+    @cached_property
     def moments(self) -> tuple[float, float]:
         """The mean and the standard deviation of all the values."""
-        first = self.value[0]  # any value is near enough to the mean to keep the digits
-
-        def sums(run: slice) -> Floats:
-            shifted = self.value[self.rows(run)] - first
-            return np.array([shifted.sum(), shifted @ shifted])
-
-        shift, square = added(each(sums, self.pieces(5 * PIECE_ROWS))) / self.n_rows
-        return float(first + shift), float(np.sqrt(max(square - shift**2, 0)))
+        return float(self.value.mean()), float(self.value.std())
 
     def per_row(self, by_subject: np.ndarray) -> np.ndarray:
         """Repeat each subject's entry once for each of its visits."""
@@ -94,21 +95,15 @@ class Sample:
         """The same visits with other values."""
         return replace(self, value=np.ascontiguousarray(value))
 
-    def mapped(self, function: Callable[[Floats, Floats], Floats]) -> "Sample":
-        """The same visits with the values ``function(time, value)``, worked out a piece at a time."""
-        value = np.empty_like(self.value)
-
-        def fill(subjects: slice) -> None:
-            rows = self.rows(subjects)
-            value[rows] = function(self.time[rows], self.value[rows])
-
-        list(each(fill, self.pieces(2 * PIECE_ROWS)))
-        return self.with_values(value)
+    def squared(self) -> "Sample":
+        """The same visits with the squares of the values."""
+        return self.with_values(self.value * self.value)
 
     def less(self, grid: Floats, curve: Floats) -> "Sample":
         """The same visits, with a curve that is linear between its grid points taken from the values."""
         table = np.ascontiguousarray(curve)[:, None]
-        return self.mapped(lambda time, value: value - _kernels.interpolate(time, grid, table)[:, 0])
+        at_visits = _kernels.interpolate(self.time, grid, table)[:, 0]
+        return self.with_values(np.subtract(self.value, at_visits, out=at_visits))
 
     def rows(self, subjects: slice) -> slice:
         """The rows of a run of subjects."""

@@ -6,18 +6,21 @@ products. They add over subjects, so leaving a group out is a subtraction.
 """
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from fdastats import _kernels
 from fdastats._runtime import added, each
 from fdastats._types import Floats, Ints
+from fdastats.data.folds import members
 from fdastats.data.sample import PIECE_ROWS, Sample
 
 
-def nodes_for(h: float, per_half_width: float, least: int, most: int) -> int:
-    """The number of nodes, one more than a power of two, that puts `per_half_width` of them within h."""
+def nodes_for(h: float, per_half_width: float = 16, least: int = 129, most: int = 4097) -> int:
+    """The number of nodes, one more than a power of two, that puts `per_half_width` of them within h.
+
+    Binning's error is about 1 / per_half_width^2 of the smoother's own bias. The defaults suit a curve.
+    """
     return min(max(int(2 ** math.ceil(math.log2(per_half_width / h) - 1e-9)) + 1, least), most)
 
 
@@ -33,19 +36,17 @@ def bin_points(sample: Sample, weight: Floats, size: int, group: Ints | None = N
     return added(each(binned, sample.pieces(5 * PIECE_ROWS + 10 * count * size)))
 
 
-def bin_pairs(sample: Sample, weight: Floats, size: int, members: Sequence[Ints] | None = None) -> Floats:
-    """Binned sums of the pairs of distinct visits. `members` lists each group's subjects."""
-    members = [np.arange(sample.n_subjects)] if members is None else members
+def bin_pairs(sample: Sample, weight: Floats, size: int, group: Ints | None = None) -> Floats:
+    """The same for the pairs of distinct visits."""
+    groups = [np.arange(sample.n_subjects)] if group is None else members(group)
     many = 10 + size // 12  # from this many visits on, a matrix product is faster than a list of pairs
     tasks = []
-    for group, subjects in enumerate(members):
+    for number, subjects in enumerate(groups):
         subjects = subjects[weight[subjects] > 0]
         visits = sample.visits[subjects]
         cost = visits.sum() + np.count_nonzero(visits >= many) * size
-        pieces = 1 + int(cost // (3 * PIECE_ROWS + 4 * size**2))
-        tasks += [
-            (group, piece) for piece in (np.array_split(subjects, pieces) if pieces > 1 else [subjects])
-        ]
+        pieces = np.array_split(subjects, 1 + cost // (3 * PIECE_ROWS + 4 * size**2))
+        tasks += [(number, piece) for piece in pieces]
 
     def binned(task: tuple[int, Ints]) -> Floats:
         subjects = task[1]
@@ -59,9 +60,9 @@ def bin_pairs(sample: Sample, weight: Floats, size: int, members: Sequence[Ints]
                 half[k] += rows.T @ rows
         return half
 
-    halves = np.zeros((len(members), size, size, 3)).transpose(3, 0, 1, 2)
-    for (group, _), half in zip(tasks, each(binned, tasks, parallel=sample.n_rows > PIECE_ROWS)):
-        halves[:, group] += half
+    halves = np.zeros((len(groups), size, size, 3)).transpose(3, 0, 1, 2)
+    for (number, _), half in zip(tasks, each(binned, tasks, parallel=sample.n_rows > PIECE_ROWS)):
+        halves[:, number] += half
     return np.add(halves, halves.swapaxes(2, 3), order="C")
 
 

@@ -16,6 +16,8 @@ from fdastats.data.sample import Sample
 from fdastats.local_linear.binning import bin_points, nodes_for
 from fdastats.local_linear.windows import Smoother
 
+_MOST_CORRELATION = 0.95  # nearer to 1, its sampling error would set the weights
+
 
 @dataclass(frozen=True)
 class Effects:
@@ -60,7 +62,7 @@ def estimate_effects(sample: Sample, omega: Floats, h: float, kernel: Kernel) ->
     """
     if not sample.covariates.shape[1]:
         return Effects(np.empty(0), np.empty((0, 0)), np.empty(0))
-    nodes = Grid.even(nodes_for(h, 16, 129, 4097))
+    nodes = Grid.even(nodes_for(h))
     smoother = Smoother(bin_points(sample, omega, len(nodes.points)), None, h, kernel)
 
     def trends(columns: Floats, weight: Floats) -> Floats:
@@ -102,10 +104,9 @@ def _within_subjects(sample: Sample) -> Floats:
 
 
 def _intraclass_correlation(sample: Sample, residuals: Floats, counted: np.ndarray) -> float:
-    """The correlation of two visits of a subject, each subject counting once, kept within [0, 0.95]."""
+    """The correlation of two visits of a subject, each subject counting once."""
     repeated = counted & (sample.visits > 1)
     totals, squares = (sample.per_subject(x)[repeated] for x in (residuals, residuals**2))
     m = sample.visits[repeated]
-    return float(
-        np.clip(((totals**2 - squares) / (m * (m - 1.0))).sum() / max((squares / m).sum(), 1e-300), 0, 0.95)
-    )
+    shared = ((totals**2 - squares) / (m * (m - 1.0))).sum()
+    return float(np.clip(shared / max((squares / m).sum(), 1e-300), 0, _MOST_CORRELATION))

@@ -7,22 +7,24 @@ import numpy as np
 
 from fdastats._runtime import progress
 from fdastats._types import Floats, Ints
+from fdastats.basis.bandwidth import Bandwidth
 from fdastats.components.eigenpairs import Components, eigenpairs
 from fdastats.components.estimate import Estimate, Options, Uncertainty, parameter_counts
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid, Spline
 from fdastats.components.model import LatentModel
 from fdastats.components.posterior import best_scale
+from fdastats.data.folds import SubjectOrder
 from fdastats.data.sample import Sample
 from fdastats.local_linear import jackknife
-from fdastats.local_linear.bandwidth import Bandwidth
 from fdastats.local_linear.effects import estimate_effects, without_effects
-from fdastats.local_linear.rank import unit_sums
+from fdastats.local_linear.rank import LAST_STEP, NOISE_FLOOR, smoother_df, subsample, supported, unit_sums
 from fdastats.local_linear.rates import Rates, rates_for
 from fdastats.local_linear.smoothers import Smoothed, smooth_curve, smooth_surface
-from fdastats.local_linear.tuning import Smoothing, Tuner, smoother_df
+from fdastats.local_linear.tuning import PILOT, Smoothing, choose_bandwidths
 
 LARGEST_AUTOMATIC_GRID = 1001
+_CHEAP_GRID = 101  # on this many points a surface costs too little to be worth interpolating
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,8 @@ class LocalEstimate(Estimate):
         Of the mean, the covariance and V.
     widened : list of float
         The share of the mean's and of the covariance's grid whose windows were widened.
-    gaps : list of array
-        The (start, end) of the gaps in time across which the mean, and the covariance, are interpolated.
+    grid_is_given : bool
+        Whether the user chose the grid.
     variance : array
         The paper's V, on the grid.
     noise : dict
@@ -46,30 +48,27 @@ class LocalEstimate(Estimate):
     smoothing: Smoothing
     bandwidths: list[Bandwidth]
     widened: list[float]
-    gaps: list[Floats]
+    grid_is_given: bool
     rates: Rates
     variance: Floats
     noise: dict[str, float]
 
     method: ClassVar[str] = "local-linear"
 
+    @property
+    def _fixed(self) -> Smoothing:
+        """The options, with the bandwidths that were chosen."""
+        return replace(self.smoothing, half_widths=tuple(b.value for b in self.bandwidths))
+
     def uncertainty(self, sample: Sample) -> Uncertainty:
-        return jackknife.uncertainty(sample, self)
+        return jackknife.uncertainty(sample, self, self._fixed)
 
     def refit(self, sample: Sample, subjects: Ints) -> Estimate | None:
         weighting = self.smoothing.weighting.take(subjects)
         if not weighting.has_weight():
             return None
-        fixed = replace(
-            self.smoothing, half_widths=tuple(b.value for b in self.bandwidths), weighting=weighting
-        )
-        grid = self.components.grid
-        return _fit(sample.take(subjects), None if grid.first == 0 and _is_automatic(self) else grid, fixed)
-
-
-def _is_automatic(estimate: LocalEstimate) -> bool:
-    automatic = _automatic_grid(min(b.value for b in estimate.bandwidths[:2]))
-    return np.array_equal(automatic.points, estimate.components.grid.points)
+        grid = self.components.grid if self.grid_is_given else None
+        return _fit(sample.take(subjects), grid, replace(self._fixed, weighting=weighting))
 
 
 def obstacle(sample: Sample) -> str | None:
@@ -96,86 +95,76 @@ def fit(sample: Sample, options: Options, smoothing: Smoothing) -> LocalEstimate
 
 
 def _fit(sample: Sample, given: Grid | None, smoothing: Smoothing) -> LocalEstimate:
-    """The estimate with every component that has a positive eigenvalue."""
+    """The estimate with every component that the data can hold."""
+    kernel, weighting = smoothing.kernel, smoothing.weighting
+    offset, floor = sample.moments[0] * smoothing.center, NOISE_FLOOR * sample.moments[1] ** 2
+    values = sample.with_values(sample.value - offset)  # a large offset would cost the smoothers digits
     with progress("Local-linear fit", total=4) as bar:
-        tuner = Tuner(sample, smoothing)
-        for_mean, for_covariance = tuner.mean_and_covariance()
-        h1, h2 = for_mean.value, for_covariance.value
-        grid, omega = given or _automatic_grid(min(h1, h2)), smoothing.weighting.omega(sample.visits, h1)
+        effects = estimate_effects(values, weighting.omega(sample.visits, PILOT), PILOT, kernel).values
+        pilot = without_effects(values, effects)
+        order, times = SubjectOrder.of(pilot), pilot.distinct_times
+        bandwidths = choose_bandwidths(pilot, smoothing, order, floor)
+        h1, h2, h3 = (bandwidth.value for bandwidth in bandwidths)
         bar.update()
 
-        effects = estimate_effects(sample, omega, h1, smoothing.kernel).values
-        adjusted = without_effects(sample, effects)
-        curve, factors = _mean(tuner, adjusted, omega, given, h1, h2)
-        mean = curve.values + tuner.offset
+        omega, fine = weighting.omega(sample.visits, h1), _automatic_grid(min(h1, h2))
+        effects = estimate_effects(values, omega, h1, kernel).values
+        values, grid = without_effects(values, effects), given or fine
+
+        def smooth(rows: Sample, on: Grid, h: float) -> Smoothed:
+            return smooth_curve(rows, omega, on.points, h, kernel).interpolated(on.points, times)
+
+        curve = smooth(values, grid, h1)
+        factors = residuals = values.less(grid.points, curve.values)
+        if not smoothing.center:
+            factors = values
+        elif given:  # the products must not depend on the grid that the user asked for
+            factors = values.less(fine.points, smooth(values, fine, h1).values)
         bar.update()
 
-        surface = _surface(tuner, factors, grid, h2, given is not None)
-        covariance = surface.values if smoothing.center else surface.values - np.outer(mean, mean)
-        for_variance, variance = _smooth_squares(tuner, factors, omega, grid)
-        del factors
+        surface = _surface(factors, times, smoothing, grid, h2, exact=bool(given))
+        covariance = surface.values - (0 if smoothing.center else np.outer(curve.values, curve.values))
+        variance = smooth(factors.squared(), grid, h3).values
         bar.update()
 
-        spectrum, functions = eigenpairs(covariance, grid, tuner.floor)
+        spectrum, functions = eigenpairs(covariance, grid, floor)
+        # With as many components as distinct times, nothing would be left to tell the noise from.
+        functions = functions[:, : min(len(times), sample.n_subjects) - 1]
         roots = np.diag(np.sqrt(spectrum[: functions.shape[1]]))
         components = Components(grid, spectrum, Spline.through(grid.points, functions), roots, covariance)
-        residuals, loadings = adjusted.less(grid.points, mean), components.loadings
-        rank, sigma2 = tuner.supported(residuals, spectrum, loadings, h2)
+        loadings = components.loadings
+        rank, sigma2 = supported(residuals, subsample(sample, order), loadings, h2, floor)
         df = parameter_counts(smoother_df(h1) + len(effects) + 1, np.full(len(roots), smoother_df(h2)))
-        sigma2, _ = best_scale(unit_sums(residuals, loadings[:rank]), rank, sigma2, tuner.floor)
+        sigma2, _ = best_scale(unit_sums(residuals, loadings[:rank]), rank, sigma2, floor, LAST_STEP)
         # As in REML, add the noise that the fitted curves took for signal outside the components' span.
         sigma2 *= 1 + max(df[rank] - rank * (rank + 3) / 2, 0) / sample.n_rows
 
+    mean = loadings.like(curve.values + offset)
     return LocalEstimate(
-        LatentModel(loadings.like(mean), effects, sample.covariates.mean(axis=0), loadings, Gaussian(sigma2)),
+        LatentModel(mean, effects, sample.covariates.mean(axis=0), loadings, Gaussian(sigma2)),
         components,
         supported=rank,
         retained=rank,
         df=df,
         smoothing=smoothing,
-        bandwidths=[for_mean, for_covariance, for_variance],
+        bandwidths=bandwidths,
         widened=[float(np.mean(smoothed.widened > 0)) for smoothed in (curve, surface)],
-        gaps=[curve.gaps, surface.gaps],
-        rates=rates_for(sample.visits, smoothing.weighting, h1, h2, for_variance.value),
+        grid_is_given=bool(given),
+        rates=rates_for(sample.visits, weighting, h1, h2, h3),
         variance=variance,
         noise=_noise_estimates(variance - np.diag(surface.values), grid),
     )
 
 
-def _mean(
-    tuner: Tuner, adjusted: Sample, omega: Floats, given: Grid | None, h1: float, h2: float
-) -> tuple[Smoothed, Sample]:
-    """The mean less the tuner's offset, and the values whose products and squares are smoothed next."""
-    grid = given or _automatic_grid(min(h1, h2))
-    values = tuner.values if adjusted is tuner.sample else tuner.centred(adjusted)
-    curve = _curve(tuner, values, omega, grid, h1)
-    if not tuner.options.center:
-        return curve, adjusted
-    if given is None:
-        return curve, values.less(grid.points, curve.values)
-    fine = _automatic_grid(min(h1, h2))  # residuals must not depend on the grid that the user asked for
-    return curve, values.less(fine.points, _curve(tuner, values, omega, fine, h1).values)
-
-
-def _curve(tuner: Tuner, sample: Sample, omega: Floats, grid: Grid, h: float) -> Smoothed:
-    return smooth_curve(sample, omega, grid.points, h, tuner.kernel).bridged(grid.points, tuner.gaps, h)
-
-
-def _surface(tuner: Tuner, factors: Sample, grid: Grid, h: float, is_given: bool = False) -> Smoothed:
-    nu, coarse = tuner.options.weighting.nu(factors.visits, h), _automatic_grid(h / 4)
-    if is_given or len(grid.points) <= max(len(coarse.points), 101):
-        return smooth_surface(factors, nu, grid.points, h, tuner.kernel).bridged(grid.points, tuner.gaps, h)
-    # Only the mean needed so fine a grid: twelve points to the half-width hold the surface.
-    surface = _surface(tuner, factors, coarse, h)
-    values = coarse.at(grid.points, coarse.at(grid.points, surface.values).T)
-    return replace(surface, values=(values + values.T) / 2)
-
-
-def _smooth_squares(tuner: Tuner, sample: Sample, omega: Floats, grid: Grid) -> tuple[Bandwidth, Floats]:
-    """The paper's V, with its bandwidth: the local-linear fit to the squared values."""
-    squares = sample.mapped(lambda _, value: value * value)
-    bandwidth = tuner.variance(squares)
-    return bandwidth, _curve(tuner, squares, omega, grid, bandwidth.value).values
+def _surface(
+    factors: Sample, times: Floats, options: Smoothing, grid: Grid, h: float, exact: bool
+) -> Smoothed:
+    """The paper's G. If only the mean needed so fine a grid, twelve points to the half-width hold it."""
+    nu, coarse = options.weighting.nu(factors.visits, h), _automatic_grid(h / 4)
+    on = grid if exact or len(grid.points) <= max(len(coarse.points), _CHEAP_GRID) else coarse
+    values, widened = smooth_surface(factors, nu, on.points, h, options.kernel).interpolated(on.points, times)
+    values = on.at(grid.points, on.at(grid.points, values).T)
+    return Smoothed((values + values.T) / 2, widened)
 
 
 def _noise_estimates(excess: Floats, grid: Grid) -> dict[str, float]:

@@ -1,35 +1,36 @@
 """Choosing the bandwidths of the local-linear fit.
 
 Squared errors of single values and of products are noisy, because they are dominated by each
-subject's own scores. So in small and medium samples 'cv' only starts from them, and settles the
-mean's and the covariance's bandwidths by the Gaussian likelihood of the held-out subjects.
+subject's own scores. So 'cv' only starts from them, and settles the mean's and the covariance's
+bandwidths by the Gaussian likelihood of the held-out subjects.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from fdastats._types import Floats, Ints
+from fdastats.basis.bandwidth import Bandwidth, narrowest_useful
 from fdastats.basis.kernels import KERNELS, Kernel
-from fdastats.components.eigenpairs import eigenpairs
-from fdastats.components.functions import Grid, Spline
+from fdastats.components.functions import Grid
 from fdastats.components.posterior import SubjectSums
-from fdastats.data.folds import Deck
+from fdastats.data.folds import SubjectOrder
 from fdastats.data.sample import Sample
-from fdastats.local_linear.bandwidth import Bandwidth, Search
-from fdastats.local_linear.binning import bin_pairs, bin_points, nodes_for
-from fdastats.local_linear.effects import estimate_effects, without_effects
-from fdastats.local_linear.gaps import find_gaps, narrowest_useful
-from fdastats.local_linear.rank import NOISE_FLOOR, best_rank, supported
+from fdastats.local_linear.bandwidth import Search
+from fdastats.local_linear.binning import bin_points, nodes_for
+from fdastats.local_linear.rank import MOST_AUTOMATIC, USUAL_RANK, best_rank, subsample
 from fdastats.local_linear.weights import Weighting
 from fdastats.local_linear.windows import Smoother
 
-PILOT = 0.15  # the half-width at which optimal weights are fixed during a search
-_MEDIUM_ROWS = 50_000
-_HELD_OUT_RANK = 8
-
-
+PILOT = 0.15  # the half-width that weights and effects are computed with during a search
+FOLDS = 5
 OPTIMAL = Weighting("optimal")
+# Wide windows cannot see a fast cycle. So the mean's search always goes on to half-widths that hold this
+# many rows, and the surface's follows the mean's choice while its windows hold this many visits of a subject.
+_FEWEST_ROWS, _FEWEST_VISITS = 30, 8
+_FINEST_SOUGHT = 1 / 700  # about what the largest automatic grid can show
+_TIE = 0.01  # the log-likelihood within which a held-out component counts as adding nothing
 
 
 @dataclass(frozen=True)
@@ -49,163 +50,72 @@ class Smoothing:
     center: bool = True
 
 
-def component_price(h: float, visits: float) -> float:
-    """The log-likelihood that a component must add to be kept.
+def choose_bandwidths(
+    sample: Sample, options: Smoothing, order: SubjectOrder, floor: float
+) -> list[Bandwidth]:
+    """For the mean, the covariance and V: those that were given, and a choice for the others.
 
-    A component of pure noise adds up to about its degrees of freedom: all of that when a subject
-    has many visits in a window, and about half when it has few.
+    The `sample` is free of the covariates' effects, and `floor` is the least sigma2.
     """
-    return smoother_df(h) * (0.5 + 0.7 * visits * h / (visits * h + 6))
+    given = [Bandwidth(h) if h else None for h in options.half_widths]
+    if None not in given:
+        return [bandwidth for bandwidth in given if bandwidth]
+    omega, nu = options.weighting.omega(sample.visits, PILOT), options.weighting.nu(sample.visits, PILOT)
+    fold = order.folds(FOLDS) if options.rule == "cv" else None
+    search = partial(
+        Search, fold=fold, kernel=options.kernel, narrowest=narrowest_useful(sample.distinct_times)
+    )
+
+    for_mean = search(sample, omega, at_least_to=max(_FEWEST_ROWS / sample.n_rows, _FINEST_SOUGHT))
+    mean, factors = given[0] or for_mean.by_squared_error(), sample
+    if options.center:
+        sums = bin_points(sample, omega, size := nodes_for(mean.value))
+        factors = sample.less(
+            Grid.even(size).points, Smoother(sums, None, mean.value, options.kernel)(sums[2])[0]
+        )
+    variance = search(factors.squared(), omega).by_squared_error()
+    reach = max(mean.value, _FEWEST_VISITS / float(np.median(sample.visits)))
+    for_covariance = search(factors, nu, surface=True, at_least_to=reach)
+    covariance = for_covariance.by_squared_error()
+    if fold is not None and options.center:
+        judged = subsample(sample, order)
+        held_out = _HeldOut(sample.take(judged), factors.take(judged).value, fold[judged], floor)
+        # Alone, a subsample could not tell good half-widths apart. The other rows count as if independent.
+        others, spread = sample.n_rows - held_out.sample.n_rows, max(factors.moments[1] ** 2, floor)
+        covariance = for_covariance.by_deviance(held_out.of_surfaces, patience=1, others=others / spread**2)
+        mean = for_mean.by_deviance(held_out.of_means, patience=2, others=others / spread)
+    return [own or chosen for own, chosen in zip(given, (mean, covariance, variance))]
 
 
-def smoother_df(h: float) -> float:
-    """About the trace of a local-linear smoother with half-width h."""
-    return max(1 + 0.75 / h, 2)
+class _HeldOut:
+    """The Gaussian deviance of each subject under what was fitted without its fold."""
 
+    def __init__(self, sample: Sample, residuals: Floats, fold: Ints, floor: float) -> None:
+        self.sample, self.residuals, self.fold, self.floor = sample, residuals, sample.per_row(fold), floor
+        # The best model of the covariance so far, with its loadings at the visits.
+        self.loadings, self.sigma2, self.log_likelihood = np.empty((sample.n_rows, 0)), 0.0, -np.inf
 
-class Tuner:
-    """The searches of one fit, which share their folds."""
+    def of_surfaces(self, surfaces: Floats) -> float:
+        """Of the residuals, at the surfaces' best rank and sigma2."""
+        root, rank = np.sqrt(Grid.even(surfaces.shape[1]).weights)[:, None], self.loadings.shape[1]
+        values, vectors = np.linalg.eigh(root * surfaces * root.T)
+        most = min(max(USUAL_RANK, rank + 3), MOST_AUTOMATIC)
+        loadings = self._at_visits(
+            (vectors * np.sqrt(values[:, None].clip(0)) / root)[:, :, : -most - 1 : -1]
+        )
+        sums = SubjectSums.of(loadings, self.residuals, self.sample.starts)
+        rank, sigma2, value = best_rank([sums], most, _TIE, self.floor, max(rank - 2, 0), self.sigma2)
+        if value > self.log_likelihood:
+            self.loadings, self.sigma2, self.log_likelihood = loadings[:, :rank], sigma2, value
+        return -2 * value
 
-    def __init__(self, sample: Sample, options: Smoothing) -> None:
-        self.sample, self.options, self.kernel = sample, options, options.kernel
-        self.omega = options.weighting.omega(sample.visits, PILOT)
-        self.effects = estimate_effects(sample, self.omega, 0.1, self.kernel).values
-        self.adjusted = without_effects(sample, self.effects)
-        centre, scale = self.adjusted.moments
-        self.floor = NOISE_FLOOR * (scale if self.adjusted is sample else sample.moments[1]) ** 2
-        self.deck = Deck.of(self.adjusted, centre, max(scale, np.sqrt(self.floor)))
-        self.offset = (
-            centre if abs(centre) > 10 * scale else 0.0
-        )  # a large one would cost the smoothers digits
-        self.values = self.centred(self.adjusted)
-        self.visits = float(np.median(sample.visits))
-        # In a large sample squared errors are steady, and likelihoods would be costly.
-        self.is_large = sample.n_rows > (_MEDIUM_ROWS if sample.n_subjects > 500 else 20 * _MEDIUM_ROWS)
-        folds = 10 if sample.n_rows <= _MEDIUM_ROWS else 5
-        self.fold = self.deck.folds(folds) if options.rule == "cv" else None
-        self.gaps = find_gaps(sample)
-        self.narrowest = max(narrowest_useful(self.gaps), 4 / sample.n_rows)
+    def of_means(self, means: Floats) -> float:
+        """Of the values, under the best of the surfaces."""
+        errors = self.sample.value - self._at_visits(means[:, :, None])[:, 0]
+        return -2 * SubjectSums.of(self.loadings, errors, self.sample.starts).log_likelihood(self.sigma2)
 
-    def centred(self, sample: Sample) -> Sample:
-        """The sample less the `offset`."""
-        return sample.mapped(lambda _, value: value - self.offset) if self.offset else sample
-
-    def search(self, sample: Sample, surface: bool = False, at_least_to: float = 1.0) -> Search:
-        weight = self.options.weighting.nu(sample.visits, PILOT) if surface else self.omega
-        return Search(sample, weight, self.fold, self.kernel, self.narrowest, surface, at_least_to)
-
-    def search_mean(self, values: Sample) -> Search:
-        """Wide windows cannot see a fast cycle, so this search always goes on to narrow ones."""
-        return self.search(values, at_least_to=max(30 / values.n_rows, 1 / 700))
-
-    def search_surface(self, products: Sample, h1: float) -> Search:
-        """Long curves can hold a narrow feature that wide windows miss. It shows in the mean or in V."""
-        if self.visits < 100:
-            return self.search(products, surface=True)
-        h3 = self.search_mean(products.mapped(lambda _, value: value * value)).by_squared_error().value
-        return self.search(products, surface=True, at_least_to=max(min(h1, h3), 8 / self.visits))
-
-    def mean_and_covariance(self) -> tuple[Bandwidth, Bandwidth]:
-        """The first two bandwidths: those that were given, and a choice for the others."""
-        given_mean, given_covariance, _ = self.options.half_widths
-        if given_mean and given_covariance:
-            return Bandwidth(given_mean), Bandwidth(given_covariance)
-        values = self.values
-        for_mean = None if given_mean else self.search_mean(values)
-        mean = for_mean.by_squared_error() if for_mean else Bandwidth(given_mean or 0)
-        centred = self.options.center
-        products = self.residuals(values, mean.value) if centred else self.adjusted
-        fold = self.fold if centred and not self.is_large else None
-        if given_covariance:
-            covariance = Bandwidth(given_covariance)
-        elif fold is None:
-            covariance = self.search_surface(products, mean.value).by_squared_error()
-        else:
-            deviance = _SurfaceDeviance(products, fold, self.floor)
-            covariance = self.search_surface(products, mean.value).by_deviance(deviance, patience=1)
-        if for_mean and fold is not None:
-            loadings, sigma2 = self.rough_model(products, covariance.value)
-            mean = for_mean.by_deviance(_MeanDeviance(values, fold, loadings, sigma2), patience=2)
-        return mean, covariance
-
-    def variance(self, squares: Sample) -> Bandwidth:
-        """The bandwidth of V, given the squares that it smooths."""
-        given = self.options.half_widths[2]
-        return Bandwidth(given) if given else self.search(squares).by_squared_error()
-
-    def rough_mean(self, sample: Sample, h: float) -> tuple[Grid, Floats]:
-        """The mean from binned sums, on their nodes."""
-        sums = bin_points(sample, self.omega, size := nodes_for(h, 6, 65, 4097))
-        return Grid.even(size), Smoother(sums, None, h, self.kernel)(sums[2])[0]
-
-    def residuals(self, sample: Sample, h: float) -> Sample:
-        """The sample less its `rough_mean`."""
-        nodes, mean = self.rough_mean(sample, h)
-        return sample.less(nodes.points, mean)
-
-    def rough_model(self, residuals: Sample, h: float) -> tuple[Spline, float]:
-        """The loadings and sigma2 of the residuals, from binned sums."""
-        nodes = Grid.even(nodes_for(h, 2.8, 33, 257))
-        sums = bin_pairs(residuals, self.options.weighting.nu(residuals.visits, PILOT), len(nodes.points))
-        values, functions = eigenpairs(Smoother(sums, None, h, self.kernel)(sums[2])[0], nodes, self.floor)
-        loadings = Spline.through(nodes.points, functions * np.sqrt(values[: functions.shape[1]]))
-        rank, sigma2 = self.supported(residuals, values, loadings, h)
-        return loadings[:rank], sigma2
-
-    def supported(self, sample: Sample, spectrum: Floats, loadings: Spline, h: float) -> tuple[int, float]:
-        """`rank.supported`, judged in a large sample on an even spread of its subjects."""
-        n = sample.n_subjects
-        count = max(n // 16, int(np.clip(_MEDIUM_ROWS * n / sample.n_rows, 200, 1500)))
-        price = component_price(h, self.visits)
-        if count >= n:
-            return supported(sample, spectrum, loadings, price, self.floor)
-        price = max(price * count / n, 3)
-        return supported(sample.take(np.sort(self.deck.spread(count))), spectrum, loadings, price, self.floor)
-
-
-class _ByFold:
-    """Reads, at each visit, the function that was fitted without that subject's fold."""
-
-    def __init__(self, sample: Sample, fold: Ints) -> None:
-        self.sample, self.fold = sample, sample.per_row(fold)
-
-    def at_visits(self, tables: Floats) -> Floats:
+    def _at_visits(self, tables: Floats) -> Floats:
         """`tables` is (folds, nodes, columns). Laid end to end, they are one table to interpolate."""
         folds, size, columns = tables.shape
         position = self.fold * size + self.sample.time * (size - 1)
-        return Grid(np.arange(folds * size, dtype=float), 0, 0).at(
-            position, tables.reshape(folds * size, columns)
-        )
-
-
-class _SurfaceDeviance(_ByFold):
-    """The held-out deviance of covariance surfaces, at their best rank and sigma2."""
-
-    def __init__(self, residuals: Sample, fold: Ints, floor: float) -> None:
-        super().__init__(residuals, fold)
-        self.floor, self.rank = floor, 2
-        self.sigma2: float | None = None
-
-    def __call__(self, surfaces: Floats) -> float:
-        root = np.sqrt(Grid.even(surfaces.shape[1]).weights)
-        most, weighted = min(max(_HELD_OUT_RANK, self.rank + 3), 20), root[:, None] * surfaces * root
-        values, vectors = np.linalg.eigh(weighted)
-        leading = slice(None, -most - 1, -1)
-        scaled = vectors[:, :, leading] * np.sqrt(values[:, None, leading].clip(0)) / root[:, None]
-        sums = SubjectSums.of(self.at_visits(scaled), self.sample.value, self.sample.starts)
-        self.rank, self.sigma2, value = best_rank(
-            [sums], most, 0.01, self.floor, max(self.rank - 2, 0), self.sigma2
-        )
-        return -2 * value
-
-
-class _MeanDeviance(_ByFold):
-    """The held-out deviance of mean curves, under one model of the covariance."""
-
-    def __init__(self, sample: Sample, fold: Ints, loadings: Spline, sigma2: float) -> None:
-        super().__init__(sample, fold)
-        self.loadings, self.sigma2 = loadings(sample.time), sigma2
-
-    def __call__(self, means: Floats) -> float:
-        residuals = self.sample.value - self.at_visits(means[:, :, None])[:, 0]
-        return -2 * SubjectSums.of(self.loadings, residuals, self.sample.starts).log_likelihood(self.sigma2)
+        return Grid(np.arange(folds * size, dtype=float), 0, 0).at(position, tables.reshape(-1, columns))

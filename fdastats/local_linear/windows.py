@@ -14,10 +14,9 @@ import numpy as np
 from fdastats import _kernels
 from fdastats._runtime import added
 from fdastats._types import Floats
+from fdastats.basis.bandwidth import WIDER, WIDEST
 from fdastats.basis.kernels import Kernel
 
-WIDER = float(np.sqrt(2))
-WIDEST = 2.0  # a window of twice the domain is accepted whatever it holds
 _BLOCK = 40  # grid points per block of the banded kernel matrix
 
 # Each pair is where trust is 0 and where it is 1, for: the visits or pairs in the window; the least
@@ -39,7 +38,7 @@ class Window:
         self.ramp_units = np.ones(6)
         self.ramp_units[2:4] = (kernel.half_width / max(h, 1)) ** 2
         counted = h + 1.001 * spacing  # every node that a visit in the window is binned to
-        margin = min(max(kernel.extent(h), counted), 1.3)
+        margin = max(kernel.extent(h), counted)
         step = self.size if self.size <= 2 * _BLOCK else _BLOCK
 
         def block(nodes: Floats, points: Floats) -> Floats:

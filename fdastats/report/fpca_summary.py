@@ -111,7 +111,7 @@ def _local_linear(
     }
     terms = {row: estimate.rates.bias[row] | variance for row, variance in estimate.rates.variance.items()}
     rates = rates_table(estimate.rates).assign(
-        **{"dominant term": [max(t, key=t.get) for t in terms.values()]}
+        **{"dominant term": [max(t, key=t.__getitem__) for t in terms.values()]}
     )
     sections = [
         Section("Bandwidths", pd.DataFrame(bandwidths, roles), {"widened": ".0%"}),
@@ -122,8 +122,6 @@ def _local_linear(
         for role, b in zip(roles, estimate.bandwidths)
         if b.edge
     ]
-    if (gaps := max(map(len, estimate.gaps))) and not design.schedule:
-        notes.append(f"Values are interpolated across {gaps} gap(s) in time with no visits.")
     if any(estimate.widened):
         notes.append("'widened' is the share of the grid where thin windows were widened.")
     notes.append("Rate bounds are orders of magnitude, not confidence limits.")

@@ -9,10 +9,10 @@ import pandas as pd
 from fdastats._options import count, table_fits
 from fdastats._runtime import threads
 from fdastats._types import Floats, Ints
+from fdastats.basis.bandwidth import Bandwidth
 from fdastats.basis.local import LocalSmoother
 from fdastats.basis.series import Series
 from fdastats.data.study import Reader, Study
-from fdastats.local_linear.bandwidth import Bandwidth
 from fdastats.models import saving
 from fdastats.models.base import CurveModel
 from fdastats.models.smooth.common import SmoothedCurves
