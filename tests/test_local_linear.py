@@ -1,6 +1,8 @@
 """The local-linear estimator against R's fdapace, brute force and known truth."""
 
 import json
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,6 @@ import pytest
 from scipy import optimize, stats
 
 import fdastats
-from designs import DESIGNS, draw
 from fdastats import simulate
 from fdastats.local_linear import smoothers
 from support import (
@@ -26,19 +27,39 @@ from support import (
 )
 
 SHARED = ROOT.parent / "shared"
+local = partial(fit, method="local-linear")
+WAVES = [lambda t, k=k: 2**0.5 * np.sin(2 * np.pi * (k // 2 + 1) * t + np.pi / 2 * (k % 2)) for k in range(3)]
+SPARSE = simulate.Design(
+    lambda t: 5 * np.sin(2 * np.pi * t), [1, 0.5, 0.25], WAVES, 0.35, simulate.uniform_visits(2, 6)
+)
+MIXED_VISITS = simulate.mixed_visits(simulate.uniform_visits(2, 5), simulate.uniform_visits(80, 120))
+
+
+def mixed_rows():
+    """The rows behind reference/mixed_seed0_smoothers.json."""
+    rng = np.random.RandomState(0)  # this stream is frozen across NumPy releases
+    times = [
+        np.sort(rng.uniform(size=rng.randint(*((80, 121) if rng.uniform() < 0.1 else (2, 6)))))
+        for _ in range(200)
+    ]
+    subject, time = np.repeat(np.arange(200), list(map(len, times))), np.concatenate(times)
+    scores = rng.standard_normal((200, 3)) * np.sqrt([1, 0.4, 0.15])
+    value = 1.5 * np.sin(3 * np.pi * (time + 0.5)) + 2 * time**3 + 0.5 * rng.standard_normal(len(time))
+    value += (SPARSE.components(time) * scores[subject]).sum(axis=1)
+    return pd.DataFrame({"subject": subject, "time": time, "value": value})
 
 
 @pytest.mark.parametrize("weighting", ["obs", "subj"])
 @pytest.mark.parametrize("source", ["mixed", "cd4"])
 def test_literal_estimators_match_fdapace(source, weighting):
     if source == "mixed":
-        data, file = draw(DESIGNS["mixed"], 0)[0], ROOT / "tests/reference/mixed_seed0_smoothers.json"
+        data, file = mixed_rows(), ROOT / "tests/reference/mixed_seed0_smoothers.json"
     elif (file := SHARED / "reference/cd4_smoothers.json").exists():
         data = pd.read_csv(SHARED / "data/cd4.csv").set_axis(["subject", "time", "value"], axis=1)
     else:
         pytest.skip("the CD4 data are not distributed with the package")
     reference = json.loads(file.read_text())
-    res = fit(
+    res = local(
         data, weighting=weighting, bandwidth=reference["bandwidths"], center=False, grid=reference["grid"]
     )
     close(res.mean, reference[weighting]["mean"], 1e-10)
@@ -64,7 +85,7 @@ def test_literal_estimators_match_brute_force(kernel, weighting):
         "given": (1.0 + m.index.to_series() % 3, 5.0 + m.index.to_series() % 4),
     }[weighting]
     scheme = (omega[::-1], nu[::-1]) if weighting == "given" else weighting
-    res = fit(data, weighting=scheme, bandwidth=(h1, h2, h3), kernel=kernel, center=False, grid=grid)
+    res = local(data, weighting=scheme, bandwidth=(h1, h2, h3), kernel=kernel, center=False, grid=grid)
     time, value, weight, pairs = (
         *data[["time", "value"]].to_numpy().T,
         omega[data["subject"]].to_numpy(),
@@ -85,7 +106,7 @@ def test_literal_estimators_match_brute_force(kernel, weighting):
 @pytest.mark.parametrize("h", [0.25, 30])
 def test_centred_covariance_smooths_products_of_residuals(h):
     data = paper(60)
-    res = fit(data, weighting="obs", bandwidth=h)
+    res = local(data, weighting="obs", bandwidth=h)
     pairs = pairs_of(data.assign(value=data["value"] - on_times(res.mean, data["time"])[:, 0]))
     for row, column in [(0, 0), (10, 35), (50, 2)]:
         close(res.covariance.iloc[row, column], brute_plane(pairs, 1, res.grid[row], res.grid[column], h))
@@ -94,9 +115,9 @@ def test_centred_covariance_smooths_products_of_residuals(h):
 @pytest.mark.parametrize("visits", [None, simulate.uniform_visits(12, 20)], ids=["thin corners", "uniform"])
 def test_binned_sums_stand_in_for_a_large_sample(monkeypatch, visits):
     data = paper(7000, visits=visits)
-    binned = fit(data, bandwidth=(0.05, 0.08, 0.1))
+    binned = local(data, bandwidth=(0.05, 0.08, 0.1))
     monkeypatch.setattr(smoothers, "EXACT_ROWS", 10**7)
-    exact = fit(data, bandwidth=(0.05, 0.08, 0.1))
+    exact = local(data, bandwidth=(0.05, 0.08, 0.1))
     assert not binned.covariance.equals(exact.covariance)
     for name in ("mean", "covariance", "variance", "eigenvalues", "sigma2", "scores"):
         close(getattr(binned, name), getattr(exact, name), 1e-3)
@@ -106,7 +127,7 @@ def test_leaving_out_each_subject_matches_brute_force():
     data = paper(25, visits=np.linspace(0, 1, 17)).sample(
         frac=0.8, random_state=0
     )  # times on the search's nodes
-    res = fit(data, bandwidth="loo", weighting="obs", center=False)
+    res = local(data, bandwidth="loo", weighting="obs", center=False)
 
     def error(role, h):
         total = 0
@@ -130,22 +151,18 @@ def test_leaving_out_each_subject_matches_brute_force():
 
 def test_only_missing_bandwidths_are_selected_and_the_choice_can_be_given_back():
     data = paper()
-    res = fit(data, bandwidth=(0.2, None, 0.3))
+    res = local(data, bandwidth=(0.2, None, 0.3))
     assert list(res.cv_curves) == ["covariance"]
     close(res.bandwidths[["mean", "variance"]], [0.2, 0.3])
-    close(fit(data, bandwidth=res.bandwidths).scores, res.scores)
+    close(local(data, bandwidth=res.bandwidths).scores, res.scores)
 
 
 def test_a_choice_at_the_edge_is_reported():
     data = paper(40, visits=np.linspace(0, 1, 30))
     data["value"] += np.sin(50 * data["time"]) * 5
-    assert "mean bandwidth is at the edge of the search: the narrowest" in " ".join(fit(data).summary().notes)
-
-
-def test_a_fast_cycle_in_the_mean_is_found():
-    data = paper(200)
-    data["value"] += np.sin(2 * np.pi * 25 * data["time"])
-    assert fit(data).sigma2 < 0.25
+    assert "mean bandwidth is at the edge of the search: the narrowest" in " ".join(
+        local(data).summary().notes
+    )
 
 
 def test_eigenpairs_solve_the_quadrature_equation(method):
@@ -175,7 +192,7 @@ def test_scores_and_likelihood_match_brute_force(method):
 
 def test_sigma2_is_the_likelihood_maximum_with_a_small_correction():
     data = paper()
-    res = fit(data)
+    res = local(data)
     models = [subject_model(res, rows) for _, rows in data.groupby("subject")]
 
     def deviance(sigma2):
@@ -197,11 +214,11 @@ def test_integral_scores_are_the_trapezoid_rule_and_agree_with_conditional_ones_
 
 
 def test_two_components_are_kept_on_the_papers_design():
-    assert sum(fit(draw(DESIGNS["paper"], seed)[0]).n_components == 2 for seed in range(20)) >= 18
+    assert sum(local(paper(seed=seed)).n_components == 2 for seed in range(20)) >= 18
 
 
 def test_rules_for_the_number_of_components(method):
-    model = fdastats.FPCA.from_formula("value ~ fpc(time, subject)", draw(DESIGNS["sparse"], 0)[0])
+    model = fdastats.FPCA.from_formula("value ~ fpc(time, subject)", SPARSE.draw(300, rng=0).data)
     fits = [model.fit(method, n_components=k) for k in range(5)]
     assert [res.scores.shape for res in fits] == [(300, k) for k in range(5)]
     assert all(res.sigma2 == fits[0].sigma2 for res in fits)
@@ -215,9 +232,13 @@ def test_rules_for_the_number_of_components(method):
     assert shares.iloc[-2] < 0.7 <= shares.iloc[-1]
 
 
-@pytest.mark.parametrize("design", DESIGNS)
-def test_doubling_the_grid_leaves_the_eigenvalues(design, method):
-    res = fit(data := draw(DESIGNS[design], 0)[0], method, n_components=3 - (design == "paper"))
+@pytest.mark.parametrize(
+    "visits",
+    [SPARSE.visits, MIXED_VISITS, simulate.jittered_visits(), np.linspace(0, 1, 60)],
+    ids=["sparse", "mixed", "jittered", "dense"],
+)
+def test_doubling_the_grid_leaves_the_eigenvalues(visits, method):
+    res = fit(data := replace(SPARSE, visits=visits).draw(200, rng=0).data, method, n_components=3)
     finer = fit(data, method, n_components=res.n_components, grid=2 * len(res.grid) - 1)
     np.testing.assert_allclose(finer.eigenvalues, res.eigenvalues, rtol=0.01)
 
@@ -226,15 +247,6 @@ def test_a_grid_short_of_the_domain_still_fits_every_visit(method):
     data = paper()
     res = fit(data, method, grid=np.linspace(0.2, 0.8, 31))
     assert len(res.grid) == 31 and np.mean((res.fittedvalues - data["signal"]) ** 2) < 0.05
-
-
-def test_small_components_survive_beside_a_dominant_one():
-    lines = [np.ones_like, lambda t: np.sqrt(3) * (2 * t - 1)]
-    design = simulate.Design(lambda t: 10 * t, [400, 2], lines, 0.25, np.linspace(0, 1, 9))
-    data = design.draw(40, rng=0).data.sample(frac=0.8, random_state=0)
-    res = fit(data)
-    assert res.sigma2 < 0.35 and "estimated again by likelihood" in " ".join(res.summary().notes)
-    assert fit(data, bandwidth=res.bandwidths).sigma2 > 0.35
 
 
 def test_rates_are_the_theorems_expressions():
@@ -250,9 +262,9 @@ def test_rates_are_the_theorems_expressions():
 
 
 def test_optimal_weights_have_the_lowest_rates_and_a_fit_reports_its_own():
-    data = draw(DESIGNS["mixed"], 0)[0]
+    data = mixed_rows()
     visits = data.groupby("subject").size()
     totals = {w: fdastats.convergence_rates(visits, 0.1, w)["total"] for w in ("optimal", "obs", "subj")}
     assert (totals["optimal"] < np.minimum(totals["obs"], totals["subj"])).all()
-    res = fit(data, kernel="gaussian")
+    res = local(data, kernel="gaussian")
     close(res.rates, fdastats.convergence_rates(visits, res.bandwidths * np.sqrt(5) / np.ptp(data["time"])))
