@@ -1,5 +1,6 @@
 """The local-linear estimator against R's fdapace, brute force and known truth."""
 
+import itertools
 import json
 from dataclasses import replace
 from functools import partial
@@ -12,6 +13,8 @@ from scipy import optimize, stats
 import fdastats
 from fdastats import simulate
 from fdastats.local_linear import smoothers
+from fdastats.local_linear.rates import rates_for
+from fdastats.local_linear.weights import Weighting
 from support import (
     KERNELS,
     ROOT,
@@ -268,3 +271,24 @@ def test_optimal_weights_have_the_lowest_rates_and_a_fit_reports_its_own():
     assert (totals["optimal"] < np.minimum(totals["obs"], totals["subj"])).all()
     res = local(data, kernel="gaussian")
     close(res.rates, fdastats.convergence_rates(visits, res.bandwidths * np.sqrt(5) / np.ptp(data["time"])))
+
+
+@pytest.mark.parametrize("weighting", ["optimal", "obs", "subj", "given"])
+def test_the_best_rate_is_the_least_total_over_bandwidths(weighting):
+    visits = np.random.default_rng(0).choice([1, 2, 5, 40], 150)
+    scheme = (1.0 + np.arange(150) % 3, 2.0 + np.arange(150) % 5) if weighting == "given" else weighting
+    best = fdastats.convergence_rates(visits, 0.9, scheme)["best"]
+    weights = Weighting("given", *scheme) if weighting == "given" else Weighting(weighting)
+    steps = np.geomspace(0.03, 1, 13)
+    tried = [rates_for(visits, weights, *h) for h in itertools.product(steps, repeat=3)]
+    for row, value in best.items():
+        assert value <= min(rates.total(row) for rates in tried) < 1.03 * value
+
+
+def test_rates_of_given_weights_are_the_theorems_sums():
+    m, (omega, nu), h = np.arange(60) % 7 + 1, np.random.default_rng(0).uniform(1, 9, (2, 60)), 0.2
+    rates = fdastats.convergence_rates(m, h, (omega, nu))
+    omega, nu = omega / (m @ omega), nu / (m * (m - 1) @ nu)
+    a = np.log(60) * m * (1 / h + m - 1) @ omega**2
+    b = np.log(60) * m * (m - 1) * (1 / h**2 + (m - 2) / h + (m - 2) * (m - 3)) @ nu**2
+    close(rates.loc["covariance", "variance"], a**0.5 + b**0.5)

@@ -19,12 +19,12 @@ _RULES = {"given": "given", "cv": "cross-validation", "loo": "leave one subject 
 
 
 def rates_table(rates: Rates) -> pd.DataFrame:
-    """Each bound's bias and variance parts, and their total."""
+    """Each bound's bias and variance parts, their total, and the least total that any bandwidths give."""
     parts = {"bias": rates.bias, "variance": rates.variance}
     table = pd.DataFrame(
         {part: {row: sum(t.values()) for row, t in terms.items()} for part, terms in parts.items()}
     )
-    return table.assign(total=table["bias"] + table["variance"])
+    return table.assign(total=table["bias"] + table["variance"], best=list(map(rates.best, table.index)))
 
 
 def summarise(

@@ -202,13 +202,13 @@ def convergence_rates(visits: Any, bandwidths: Any, weighting: Any = "optimal") 
     Returns
     -------
     DataFrame
-        The same table as `FPCAResults.rates`.
+        The same table as `FPCAResults.rates`. `best` is the least total that any bandwidths give.
 
     Examples
     --------
     >>> import fdastats
     >>> fdastats.convergence_rates([4] * 200, 0.15, "obs").shape
-    (4, 3)
+    (4, 4)
     """
     given = pd.Series(visits)
     counts = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
