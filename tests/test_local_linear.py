@@ -292,3 +292,41 @@ def test_rates_of_given_weights_are_the_theorems_sums():
     a = np.log(60) * m * (1 / h + m - 1) @ omega**2
     b = np.log(60) * m * (m - 1) * (1 / h**2 + (m - 2) / h + (m - 2) * (m - 3)) @ nu**2
     close(rates.loc["covariance", "variance"], a**0.5 + b**0.5)
+
+
+@pytest.mark.parametrize(
+    ("visits", "advice"),
+    [
+        ([1] * 280 + [2] * 20, "More visits would help most"),
+        ([2] * 300, "about equally"),
+        ([60] * 30, "More subjects would help most"),
+    ],
+)
+def test_the_summary_says_what_would_lower_the_rates(visits, advice):
+    counts = iter(visits)
+    notes = " ".join(
+        local(paper(len(visits), visits=lambda rng: rng.uniform(size=next(counts)))).summary().notes
+    )
+    subjects, denser = (
+        fdastats.convergence_rates(design, 0.1).loc["eigenfunction", "best"]
+        for design in (visits * 2, 2 * np.array(visits))
+    )
+    assert advice in notes
+    assert f"{subjects:.3g} with twice the subjects, and {denser:.3g} with twice the visits" in notes
+
+
+@pytest.mark.parametrize(
+    ("visits", "options", "unmet"),
+    [
+        (None, {}, None),
+        (None, {"center": True}, "uncentred values (center=False)"),
+        (np.linspace(0, 1, 30), {}, "random visit times"),
+        (None, {"kernel": "gaussian"}, "a kernel of limited reach"),
+        (None, {"formula": "value ~ fpc(time, subject) + I(subject % 2)"}, "no covariates"),
+        (None, {"bandwidth": (0.9, 0.2, 0.2)}, "bandwidths small beside the time range"),
+    ],
+)
+def test_the_summary_names_the_assumptions_that_fail(visits, options, unmet):
+    notes = local(paper(visits=visits), **{"center": False, "bandwidth": 0.2} | options).summary().notes
+    named = [note.partition("the theorems assume: ")[2] for note in notes if "theorems" in note]
+    assert named == ([f"{unmet}."] if unmet else [])

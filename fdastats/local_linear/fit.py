@@ -24,6 +24,7 @@ from fdastats.local_linear.smoothers import Smoothed, smooth_curve, smooth_surfa
 from fdastats.local_linear.tuning import PILOT, Smoothing, choose_bandwidths
 
 LARGEST_AUTOMATIC_GRID = 1001
+_FEW_SUBJECTS = 20  # among so few, times repeat by schedule and not by rounding
 _CHEAP_GRID = 101  # on this many points a surface costs too little to be worth interpolating
 
 
@@ -39,6 +40,8 @@ class LocalEstimate(Estimate):
         The share of the mean's and of the covariance's grid whose windows were widened.
     grid_is_given : bool
         Whether the user chose the grid.
+    scheduled : bool
+        Whether subjects mostly share their times, which are then not random.
     variance : array
         The paper's V, on the grid.
     noise : dict
@@ -49,6 +52,7 @@ class LocalEstimate(Estimate):
     bandwidths: list[Bandwidth]
     widened: list[float]
     grid_is_given: bool
+    scheduled: bool
     rates: Rates
     variance: Floats
     noise: dict[str, float]
@@ -139,7 +143,7 @@ def _fit(sample: Sample, given: Grid | None, smoothing: Smoothing) -> LocalEstim
         # As in REML, add the noise that the fitted curves took for signal outside the components' span.
         sigma2 *= 1 + max(df[rank] - rank * (rank + 3) / 2, 0) / sample.n_rows
 
-    mean = loadings.like(curve.values + offset)
+    mean, few = loadings.like(curve.values + offset), sample.take(order.spread(_FEW_SUBJECTS))
     return LocalEstimate(
         LatentModel(mean, effects, sample.covariates.mean(axis=0), loadings, Gaussian(sigma2)),
         components,
@@ -150,6 +154,7 @@ def _fit(sample: Sample, given: Grid | None, smoothing: Smoothing) -> LocalEstim
         bandwidths=bandwidths,
         widened=[float(np.mean(smoothed.widened > 0)) for smoothed in (curve, surface)],
         grid_is_given=bool(given),
+        scheduled=2 * len(np.unique(few.time)) <= few.n_rows,
         rates=rates_for(sample.visits, weighting, h1, h2, h3),
         variance=variance,
         noise=_noise_estimates(variance - np.diag(surface.values), grid),

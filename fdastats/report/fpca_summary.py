@@ -16,6 +16,7 @@ from fdastats.report.design import Design
 from fdastats.report.summary import Section, Summary, show
 
 _RULES = {"given": "given", "cv": "cross-validation", "loo": "leave one subject out"}
+_WIDE = 0.5  # a window with this half-width can hold the whole time range
 
 
 def rates_table(rates: Rates) -> pd.DataFrame:
@@ -109,14 +110,8 @@ def _local_linear(
         "chosen by": [_RULES[b.rule] for b in estimate.bandwidths],
         "widened": [*estimate.widened, np.nan],
     }
-    terms = {row: estimate.rates.bias[row] | variance for row, variance in estimate.rates.variance.items()}
-    rates = rates_table(estimate.rates).assign(
-        **{"dominant term": [max(t, key=t.__getitem__) for t in terms.values()]}
-    )
-    sections = [
-        Section("Bandwidths", pd.DataFrame(bandwidths, roles), {"widened": ".0%"}),
-        Section("Rate bounds", rates),
-    ]
+    rates, rate_notes = rate_section(design, estimate)
+    sections = [Section("Bandwidths", pd.DataFrame(bandwidths, roles), {"widened": ".0%"}), rates]
     notes = [
         f"The {role.split()[0]} bandwidth is at the edge of the search: the {b.edge} that was tried."
         for role, b in zip(roles, estimate.bandwidths)
@@ -124,9 +119,41 @@ def _local_linear(
     ]
     if any(estimate.widened):
         notes.append("'widened' is the share of the grid where thin windows were widened.")
-    notes.append("Rate bounds are orders of magnitude, not confidence limits.")
-    notes.append("A(h) and B(h) are the variance terms of a smoothed curve and surface.")
-    return facts, sections, notes
+    return facts, sections, notes + rate_notes
+
+
+def rate_section(
+    design: Design, estimate: LocalEstimate, title: str = "Rate bounds"
+) -> tuple[Section, list[str]]:
+    """The local-linear estimator's rate bounds, and notes on what would lower them and whether they apply."""
+    rates, table = estimate.rates, rates_table(estimate.rates)
+    table["dominant term"] = [
+        max((rates.bias[row] | terms).items(), key=lambda term: term[1])[0]
+        for row, terms in rates.variance.items()
+    ]
+    notes = [
+        "Rate bounds are orders of magnitude, not confidence limits; 'best' is the least that any bandwidths "
+        "give. A(h) and B(h) are the variance terms of a smoothed curve and surface."
+    ]
+    if rates.tally is not None:
+        subjects, visits = rates.best("eigenfunction", subjects=2), rates.best("eigenfunction", visits=2)
+        advice = f"More {'subjects' if subjects < visits else 'visits'} would help most"
+        if np.isclose(subjects, visits, rtol=0.05):
+            advice = "More subjects and more visits would help about equally"
+        notes.append(
+            f"{advice}: the eigenfunctions' best bound would be {subjects:.3g} with twice the subjects, and "
+            f"{visits:.3g} with twice the visits."
+        )
+    assumed = {
+        "uncentred values (center=False)": estimate.smoothing.center,
+        "random visit times": estimate.scheduled or design.schedule,
+        "a kernel of limited reach": estimate.smoothing.kernel.name == "gaussian",
+        "no covariates": len(estimate.model.effects),
+        "bandwidths small beside the time range": max(b.value for b in estimate.bandwidths) > _WIDE,
+    }
+    if unmet := [assumption for assumption, fails in assumed.items() if fails]:
+        notes.append(f"The bounds are only a guide here, since the theorems assume: {'; '.join(unmet)}.")
+    return Section(title, table), notes
 
 
 def _likelihood(
