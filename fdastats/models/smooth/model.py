@@ -18,7 +18,7 @@ from fdastats.data import tables
 from fdastats.data.columns import positions_of, to_floats
 from fdastats.data.sample import Sample
 from fdastats.data.study import Study
-from fdastats.local_linear.bandwidth import Bandwidth
+from fdastats.basis.bandwidth import Bandwidth
 from fdastats.models.base import CurveModel
 from fdastats.models.options import read_bandwidth
 from fdastats.models.smooth.local_results import LocalSmoothResults
