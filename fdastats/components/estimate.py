@@ -12,6 +12,7 @@ from fdastats.components.eigenpairs import Components
 from fdastats.components.functions import Grid, Spline
 from fdastats.components.model import LatentModel
 from fdastats.components.posterior import best_scale
+from fdastats.components.sandwich import Sandwich
 from fdastats.data.sample import Sample
 
 MOST_BY_CRITERION = 20  # AIC and BIC look at this many components, or at all that the fit keeps unasked
@@ -42,6 +43,12 @@ class Uncertainty:
         Each eigenfunction's deviations, as basis by errors by components.
     dof : float
         The degrees of freedom of the curves' standard errors.
+    variance_dof : array or None
+        Those of each variance's, if they differ.
+    sandwich : Sandwich or None
+        What gives the effects' tests their degrees of freedom, if the subjects' count does not.
+    unidentified : float
+        The part of sigma2 that the design cannot tell from a further component.
     """
 
     params: Floats
@@ -52,6 +59,9 @@ class Uncertainty:
     effect_errors: Floats
     eigenfunction_errors: Spline
     dof: float
+    variance_dof: Floats | None = None
+    sandwich: Sandwich | None = None
+    unidentified: float = 0.0
 
 
 @dataclass(frozen=True)

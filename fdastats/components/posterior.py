@@ -7,6 +7,7 @@ precision W. Everything follows from F'WF and F'Wr, so nothing larger than z's c
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import lapack
@@ -16,6 +17,13 @@ from fdastats._types import Floats, Ints
 from fdastats.components import _subjects
 
 _LAPACK_SIZE = 40  # from here on, a call to LAPACK for each subject beats the plain loop
+
+
+def cross_products(left: Floats, right: Floats, starts: Ints) -> Floats:
+    """Each subject's left' right."""
+    if left.size * right.shape[1] < _LAPACK_SIZE**3 * len(starts):
+        return _subjects.cross_products(left, right, starts)
+    return np.array([left[first:stop].T @ right[first:stop] for first, stop in pairwise(starts)])
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,10 @@ class Posterior:
             factors = np.linalg.cholesky(gram + np.eye(gram.shape[1]))
             root = np.array([lapack.dtrtri(factor.T)[0].T for factor in factors])
         return cls(root, root[design] @ cross, design)
+
+    def given(self, cross: Floats, design: Ints | slice) -> "Posterior":
+        """The posterior given other columns, on the same designs."""
+        return Posterior(self.root, self.root[design] @ cross, design)
 
     @cached_property
     def mean(self) -> Floats:
@@ -88,7 +100,7 @@ class SubjectSums:
     ) -> "SubjectSums":
         """From the rows of F, r and W."""
         rows = np.column_stack([loadings, residuals])
-        sums = _subjects.cross_products(rows, rows if weights is None else rows * weights[:, None], starts)
+        sums = cross_products(rows, rows if weights is None else rows * weights[:, None], starts)
         return cls(sums[:, :-1, :-1], sums[:, :-1, -1:], sums[:, -1, -1], np.diff(starts))
 
     def posterior(self, scale: float = 1.0, rank: int | None = None) -> Posterior:

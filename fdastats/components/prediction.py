@@ -102,15 +102,13 @@ class PredictionErrors:
 
     def of_population(self, time: Floats, covariates: Floats) -> Floats:
         """Of the population curve, with the covariates' effects."""
-        model, error = self.estimate.model, self.error
-        offsets = covariates - model.covariate_means
-
-        def block(rows: slice) -> Floats:
-            errors = error.mean_errors(time[rows]) + offsets[rows] @ error.effect_errors
-            return np.einsum("ij,ij->i", errors, errors)
-
-        variance = np.concatenate(list(each(block, _blocks(len(time), error.effect_errors.shape[1]))))
-        return variance + (error.mean(time) - model.mean(time)) ** 2
+        model, error, grid = self.estimate.model, self.error, self.estimate.components.grid
+        errors, offsets = error.mean_errors(grid.points), covariates - model.covariate_means
+        own = (errors**2).sum(axis=1) + (error.mean(grid.points) - model.mean(grid.points)) ** 2
+        effects = offsets @ (error.effect_errors @ error.effect_errors.T)
+        if len(model.effects):
+            effects += 2 * grid.at(time, errors @ error.effect_errors.T)
+        return (grid.at(time, own) + np.einsum("ij,ij->i", effects, offsets)).clip(0)
 
     def between_subjects(self, time: Floats) -> Floats:
         """The variance of a new subject's curve around the population's."""

@@ -1,5 +1,150 @@
-from fdastats.components.estimate import Estimate
+"""FPCA by penalised likelihood: from the sample to the record that both estimators return."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from fdastats._options import MAX_COMPONENTS
+from fdastats._types import Ints
+from fdastats.basis.splines import BSpline
+from fdastats.components.eigenpairs import Components
+from fdastats.components.estimate import Estimate, Options, Uncertainty, parameter_counts
+from fdastats.components.functions import Grid
+from fdastats.data.sample import Sample
+from fdastats.likelihood import errors, knots, search
+from fdastats.likelihood.covariance import Covariance
+from fdastats.likelihood.design import Design
+from fdastats.likelihood.linear import Cholesky, root
+from fdastats.likelihood.priors import Prior
+from fdastats.likelihood.readings import latent_model
+from fdastats.likelihood.restricted import Marginal, Restricted
+from fdastats.likelihood.scaling import Scaling
+from fdastats.likelihood.scoring import State
+
+_NEGLIGIBLE = 0.005  # of sigma2: what leaving out the smallest components may add to prediction error
 
 
+@dataclass(frozen=True)
 class LikelihoodEstimate(Estimate):
-    pass
+    """A likelihood fit, with its state less the rows.
+
+    Attributes
+    ----------
+    mean_basis, basis, covariance, priors
+        For standardised values. The first prior is the mean's, and the others are the loadings'.
+    edf : dict
+        The effective degrees of freedom of the mean and of each loading.
+    serial_share : float
+        The serial terms' share of the variance between subjects.
+    """
+
+    scaling: Scaling
+    mean_basis: BSpline
+    basis: BSpline
+    covariance: Covariance
+    priors: list[Prior]
+    converged: bool
+    iterations: int
+    edf: dict[str, float]
+    serial_share: float
+
+    method: ClassVar[str] = "likelihood"
+
+    def state(self, sample: Sample) -> State:
+        """The fitted model, with the likelihood of `sample`."""
+        bases = self.mean_basis, self.mean_basis if self.basis == self.mean_basis else self.basis
+        design = Design(self.scaling.apply(sample), *bases, np.ones(sample.n_rows), sample.n_rows)
+        mean, *loadings = self.priors
+        return State(Restricted(Marginal(design, self.covariance), mean.root), mean, loadings)
+
+    def uncertainty(self, sample: Sample) -> Uncertainty:
+        return errors.uncertainty(self.state(sample), self.scaling, self)
+
+    def refit(self, sample: Sample, subjects: Ints) -> Estimate:
+        state = self.state(sample.take(subjects)).optimised(1e-2).unpenalised()
+        return _estimate(state, self.scaling, self.components.grid, self.retained)
+
+
+def fit(sample: Sample, options: Options) -> LikelihoodEstimate:
+    """Find the best spline model, and decompose the covariance of its subjects' curves."""
+    scaling, grid = Scaling.of(sample), options.grid
+    standard = scaling.apply(sample)
+    basis = knots.first_basis(
+        standard, *((0, 1) if grid is None else (min(0, grid.points[0]), max(1, grid.points[-1])))
+    )
+    state = search.best_model(
+        search.first_state(Design(standard, basis, basis, np.ones(sample.n_rows), sample.n_rows))
+    )
+    if not state.converged:
+        warnings.warn(
+            "The likelihood fit did not converge, so its estimates may be poor. Compare it with its local_linear.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    per_interval = (
+        2.5 / np.diff(state.design.mean_basis.breaks).min()
+    )  # points that resolve the closest knots
+    grid = grid or Grid.even(int(np.clip(50 * np.ceil(per_interval / 50 - 1e-6) + 1, 101, 1001)))
+    least = options.n_components if isinstance(options.n_components, int) else 0
+    return _estimate(state, scaling, grid, least).retaining(options.n_components, sample)
+
+
+def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> LikelihoodEstimate:
+    """The record of a state, with at least `least` components if the data allow them."""
+    rank, state = state.covariance.rank, search.padded(state, least)
+    design, covariance, at = state.design, state.covariance, state.derivatives
+    sample, factor, model = design.sample, covariance.factor, latent_model(state)
+
+    # One EM step with no structure gives the mean and covariance of the subjects' own posteriors. That is
+    # plain PCA when curves are complete and precise, and close to the model when they are sparse.
+    latent = np.concatenate(model.over(sample, lambda sums: sums.posterior().mean))
+    n, shift = sample.n_subjects, latent.mean(axis=0)
+    change = (2 * factor.T @ at.by_matrix @ factor - n * np.outer(shift, shift)) / max(n - at.lost, 1)
+    mean = model.mean.like(model.mean.coefficients + design.lift @ factor @ shift)
+    model = scaling.restore(replace(model, mean=mean))
+    spread = model.loadings.like(model.loadings.coefficients @ root(np.eye(len(shift)) + change))
+    most = min(n - 1, len(sample.distinct_times))
+    components = Components.of_factor(spread, model.loadings, grid, 1e-9 * model.family.sigma2, most)
+
+    # Serial terms bring many components that do not matter to anyone's predicted curve.
+    predicted = (((latent - shift) @ components.projection) ** 2).mean(axis=0) / grid.weights.sum()
+    needed = np.count_nonzero(np.cumsum(predicted[::-1]) > _NEGLIGIBLE * model.family.sigma2)
+    supported = min(max(rank, int(needed) if covariance.serial.kinds else 0), len(predicted))
+
+    # A component of a serial term is estimated as far as the visits tell subjects' scores on it.
+    edf, learned = _effective_df(state), predicted * grid.weights.sum() / components.eigenvalues
+    component_df = np.r_[edf[1:], (np.arange(len(learned)) + learned * learned[::-1].cumsum()[::-1])[rank:]]
+    others = edf[0] + len(model.effects) + covariance.vector.size - covariance.loadings.values.size
+    between = np.vdot(design.gram, covariance.matrix) or 1
+    return LikelihoodEstimate(
+        model,
+        components,
+        supported=supported,
+        retained=supported,
+        df=parameter_counts(others, component_df[:MAX_COMPONENTS]),
+        scaling=scaling,
+        mean_basis=design.mean_basis,
+        basis=design.basis,
+        covariance=covariance,
+        priors=[state.mean_prior, *state.priors],
+        converged=state.converged,
+        iterations=state.steps,
+        edf=dict(zip(["mean", *(f"component {k}" for k in range(1, len(edf)))], edf)),
+        serial_share=float(np.vdot(design.gram, covariance.serial.matrix) / between),
+    )
+
+
+def _effective_df(state: State) -> list[float]:
+    """For the mean and each loading, its coefficients less the part of them that the prior settles."""
+    fixed, information = state.likelihood.fixed_root, state.derivatives.information
+    edf = [
+        np.vdot(fixed, state.likelihood.marginal.products[:-1, :-1] @ fixed)
+        - state.design.sample.covariates.shape[1]
+    ]
+    for block, prior in zip(state.blocks, state.priors):
+        own = information[block, block]
+        edf.append(np.trace(Cholesky.of(own + prior.precision).solve(own)))
+    return [float(value) for value in edf]

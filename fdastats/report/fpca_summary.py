@@ -162,7 +162,7 @@ def _likelihood(
     facts = {
         "Converged": "yes" if estimate.converged else "NO",
         "Iterations": estimate.iterations,
-        "Spline basis size": estimate.n_basis,
+        "Spline basis size": len(estimate.basis),
         "Effective df": float(estimate.df[estimate.retained]),
     }
     notes = [] if estimate.converged else ["The fit did not converge, so the estimates may be poor."]

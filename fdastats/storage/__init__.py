@@ -19,11 +19,26 @@ from statsmodels.iolib.openfile import get_file_obj
 from fdastats import basis
 from fdastats.basis.base import Derivative
 from fdastats.basis.curves import Curves, CurvesPCA
+from fdastats.components.eigenpairs import Components
+from fdastats.components.estimate import Options, Uncertainty
+from fdastats.components.family import Gaussian
+from fdastats.components.functions import Grid, Spline
+from fdastats.components.model import LatentModel
+from fdastats.components.prediction import Scores
+from fdastats.components.sandwich import Sandwich
 from fdastats.data.columns import TimeAxis
 from fdastats.data.formula import Expression, Formula, caller_namespace
 from fdastats.data.references import Reference
 from fdastats.data.sample import Sample
 from fdastats.data.study import Reader, Study
+from fdastats.likelihood.covariance import Covariance, Loadings, Noise, Serial
+from fdastats.likelihood.fit import LikelihoodEstimate
+from fdastats.likelihood.priors import Prior
+from fdastats.likelihood.scaling import Scaling
+from fdastats.local_linear.fit import LocalEstimate
+from fdastats.local_linear.rates import Rates
+from fdastats.local_linear.tuning import Smoothing
+from fdastats.local_linear.weights import Weighting
 from fdastats.storage import format1, lookup
 from fdastats.storage.records import decode, define, encode, register
 
@@ -133,6 +148,11 @@ def _write(fname: Any, contents: bytes) -> None:
 
 
 register(axis=TimeAxis, expression=Expression, formula=Formula, reader=Reader, sample=Sample, study=Study)
+register(grid=Grid, spline=Spline, latent_model=LatentModel, gaussian=Gaussian, components=Components)
+register(options=Options, scores=Scores, uncertainty=Uncertainty, sandwich=Sandwich)
+register(local_estimate=LocalEstimate, smoothing=Smoothing, weighting=Weighting, rates=Rates)
+register(likelihood_estimate=LikelihoodEstimate, scaling=Scaling, prior=Prior, covariance=Covariance)
+register(loadings=Loadings, serial=Serial, noise=Noise)
 register(curves_pca=CurvesPCA, derivative_basis=Derivative)
 register(**{f"{name.lower()}_basis": getattr(basis, name) for name in basis.__all__ if name != "Basis"})
 define("curves", Curves, lambda c: {"basis": c.basis, "coefficients": c.coefficients, "axis": c._axis})

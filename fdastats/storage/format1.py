@@ -13,7 +13,7 @@ from typing import Any
 
 from fdastats.data.formula import Expression, plain_transform
 from fdastats.data.references import Reference
-from fdastats.storage import lookup
+from fdastats.storage import format1_fpca, lookup
 from fdastats.storage.records import TAG, map_inside
 
 _UNREADABLE = object()  # stands for an object that this installation cannot unpickle
@@ -31,25 +31,7 @@ def upgrade(stored: dict[str, Any]) -> dict[str, Any]:
     parts = _with_functions(parts, n_rows)
     model = "fpc_model" if kind == "fpca" else "curve_model"
     parts["model"] = {TAG: model, "reader": parts.pop("reader"), "study": parts.pop("study")}
-    return {TAG: kind} | (_fpca(**parts) if kind == "fpca" else parts)
-
-
-def _fpca(
-    model: dict[str, Any],
-    options: dict[str, Any],
-    estimate: dict[str, Any],
-    times: Any,
-    labels: Any,
-    scores: dict[str, Any],
-    computed: dict[str, Any],
-) -> dict[str, Any]:
-    """An FPCA's records as the keywords of ``FPCAResults._restored``.
-
-    `computed` holds any of _design, _uncertainty, _levels, _all_covariances and llf, and all of them
-    if ``model["study"]`` is None.
-    """
-    parts = {"options": options, "estimate": estimate, "times": times, "labels": labels, "scores": scores}
-    return parts | {"model": model, "computed": computed}
+    return {TAG: kind} | (format1_fpca.upgrade(**parts) if kind == "fpca" else parts)
 
 
 def _with_functions(value: Any, n_rows: int) -> Any:

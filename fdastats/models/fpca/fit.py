@@ -1,6 +1,6 @@
 """A fit in plain arrays: the estimate, the subjects' scores, and what is computed from the visits on first use."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from fdastats.components.prediction import PredictionErrors, Scores
 from fdastats.data.sample import Sample
 from fdastats.data.study import Reader, Study
 from fdastats.local_linear import fit as local_linear
+from fdastats.local_linear.weights import Weighting
 from fdastats.report.design import Design
 
 # What a saved file holds besides the fields, so that a later release never has to rebuild it.
@@ -31,6 +32,8 @@ class Fit:
         None once the data are removed.
     times : array
         The grid as plain numbers in the user's unit.
+    inherited : dict
+        What a file of format 1 held and no estimate now does: `notes`, and a likelihood fit's own `variance` and `noise`.
     """
 
     reader: Reader
@@ -41,6 +44,7 @@ class Fit:
     labels: pd.Index
     scores: Scores
     n_jobs: int | None = None
+    inherited: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -162,6 +166,27 @@ class Fit:
         kept = {name: getattr(self, name) for name in (*COMPUTED, "covariances")}
         if isinstance(self.local, Fit):
             kept["local"] = self.local.without_visits()
-        stripped = replace(self, study=None)
+        estimate = self.estimate
+        if isinstance(estimate, local_linear.LocalEstimate):  # the user's own weights are by subject
+            scheme = Weighting(estimate.smoothing.weighting.name)
+            estimate = replace(estimate, smoothing=replace(estimate.smoothing, weighting=scheme))
+        stripped = replace(self, study=None, estimate=estimate)
         vars(stripped).update(kept)
         return stripped
+
+    def stored(self) -> dict[str, Any]:
+        """The contents of a saved file, but for the reader and the study, which the model holds."""
+        names = [*COMPUTED, *(["covariances"] if self.study is None else [])]
+        computed = {name: getattr(self, name) for name in names}
+        computed["local"] = self.local.stored() if isinstance(self.local, Fit) else self.local
+        fields = ("options", "estimate", "times", "labels", "scores", "inherited")
+        return {name: getattr(self, name) for name in fields} | {"computed": computed}
+
+    @classmethod
+    def restored(cls, reader: Reader, study: Study | None, computed: dict[str, Any], **fields: Any) -> "Fit":
+        """The inverse of `stored`."""
+        fit = cls(reader, study, **fields)
+        vars(fit).update(computed)
+        if isinstance(local := computed.get("local"), dict):
+            vars(fit)["local"] = cls.restored(reader, study, **local)
+        return fit

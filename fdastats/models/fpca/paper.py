@@ -51,6 +51,8 @@ def cv_curves(self: "FPCAResults") -> dict[str, pd.DataFrame] | None:
 
 def variance(self: "FPCAResults") -> pd.Series | None:
     """The paper's V, from `local_linear`: the smoothed squares, which is G(t, t) plus the noise variance."""
+    if "variance" in self._fit.inherited:
+        return pd.Series(self._fit.inherited["variance"], self.grid, name="variance")
     if not (local := estimate_of(self._fit)):
         return None
     values = np.interp(self._fit.points, local.components.grid.points, local.variance)
@@ -60,5 +62,5 @@ def variance(self: "FPCAResults") -> pd.Series | None:
 def sigma2_estimates(self: "FPCAResults") -> pd.Series:
     """The average of `local_linear`'s V(t) - G(t, t) over the domain (`moment`) and over its central half
     (`trimmed`), and this fit's `likelihood` estimate."""
-    local = estimate_of(self._fit)
-    return pd.Series((local.noise if local else {}) | {"likelihood": self.sigma2}, name="sigma2")
+    moments = self._fit.inherited.get("noise") or getattr(estimate_of(self._fit), "noise", {})
+    return pd.Series(moments | {"likelihood": self.sigma2}, name="sigma2")

@@ -1,13 +1,14 @@
 """The results of an FPCA: the estimates, labelled and in the user's units, with statsmodels' vocabulary."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 
+from fdastats import storage
 from fdastats._options import level
 from fdastats.components.limits import variance_limits
 from fdastats.components.prediction import Scores
@@ -19,7 +20,7 @@ from fdastats.report import fpca_summary
 from fdastats.report.summary import Summary
 
 
-class FPCAResults(LikelihoodModelResults):
+class FPCAResults(storage.Saved, LikelihoodModelResults):
     """A fitted functional principal component analysis; see `FPCA.fit`.
 
     Everything is a labelled pandas object in the user's units. Components are named PC1, PC2, ...
@@ -261,6 +262,14 @@ class FPCAResults(LikelihoodModelResults):
         stripped = FPCAResults(self.model._around(self._fit.reader, None), self._fit.without_visits())
         self.__dict__ = vars(stripped)
 
+    def _stored(self) -> dict[str, Any]:
+        return {"model": self.model} | self._fit.stored()
+
+    @classmethod
+    def _restored(cls, computed: dict[str, Any], **parts: Any) -> Self:
+        model = parts.pop("model")
+        return cls(model, Fit.restored(model._reader, model._study, computed, **parts))
+
     @cached_property
     def _arrays(self) -> LikelihoodModelResults:
         """The parameters as plain arrays, which is how statsmodels' tests take them."""
@@ -271,3 +280,6 @@ class FPCAResults(LikelihoodModelResults):
 
     def _score_frame(self, scores: Scores, labels: pd.Index) -> pd.DataFrame:
         return pd.DataFrame(scores.reported * self._root_length, labels, self._names)
+
+
+storage.register(fpca=FPCAResults)

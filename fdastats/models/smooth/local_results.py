@@ -11,9 +11,9 @@ from fdastats._options import count, table_fits
 from fdastats._runtime import threads
 from fdastats._types import Floats, Ints
 from fdastats.basis.bandwidth import Bandwidth
+from fdastats.basis.kernels import Kernel
 from fdastats.basis.local import LocalSmoother
 from fdastats.basis.series import Series
-from fdastats.basis.kernels import Kernel
 from fdastats.models.base import CurveModel
 from fdastats.models.smooth.common import SmoothedCurves
 from fdastats.models.smooth.setup import Setup

@@ -9,6 +9,7 @@ import pandas as pd
 from fdastats._options import count, is_number, one_of
 from fdastats._runtime import threads
 from fdastats._types import Floats
+from fdastats.basis.bandwidth import Bandwidth
 from fdastats.basis.base import Basis
 from fdastats.basis.kernels import Kernel
 from fdastats.basis.local import LocalSmoother, leave_one_out_bandwidth
@@ -18,7 +19,6 @@ from fdastats.data import tables
 from fdastats.data.columns import positions_of, to_floats
 from fdastats.data.sample import Sample
 from fdastats.data.study import Study
-from fdastats.basis.bandwidth import Bandwidth
 from fdastats.models.base import CurveModel
 from fdastats.models.options import read_bandwidth
 from fdastats.models.smooth.local_results import LocalSmoothResults

@@ -1,0 +1,12 @@
+from fdastats._types import Floats, Ints
+
+def sparse_products(
+    first: Ints,
+    values: Floats,
+    size: int,
+    other_first: Ints,
+    other_values: Floats,
+    other_size: int,
+    starts: Ints,
+    stops: Ints,
+) -> Floats: ...

@@ -1,0 +1,175 @@
+"""The rows of the model, as sums by subject.
+
+The values are X b + Z c + noise. X holds the blocks of fixed coefficients (the mean's splines, then the
+covariates), Z the splines of a subject's own curve, and W the rows' weights.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from fdastats._runtime import added, each
+from fdastats._types import Floats, Ints
+from fdastats.basis.splines import BSpline
+from fdastats.data.sample import Sample
+from fdastats.likelihood import _loops
+
+_PIECE_CELLS = 500_000  # in one piece's sums: they stay in the processor's cache
+_KEPT_CELLS = 20_000_000  # sums are kept between evaluations up to this size, or that of their rows
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """A matrix of `size` columns, as each row's `first` column and its `values` from there on."""
+
+    first: Ints
+    values: Floats
+    size: int
+
+    @classmethod
+    def of_splines(cls, basis: BSpline, time: Floats) -> "SparseRows":
+        matrix = basis.design(time)
+        return cls(
+            matrix.indices[:: basis.order].astype(np.intc), matrix.data.reshape(len(time), -1), len(basis)
+        )
+
+    @classmethod
+    def of_columns(cls, columns: Floats) -> "SparseRows":
+        return cls(np.zeros(len(columns), np.intc), columns, columns.shape[1])
+
+    def times(self, other: "SparseRows", starts: Ints, stops: Ints) -> Floats:
+        """This matrix's transpose times the other, over each run of rows."""
+        return _loops.sparse_products(
+            self.first, self.values, self.size, other.first, other.values, other.size, starts, stops
+        )
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The sums of a run of subjects. Those with the same times and weights share a design.
+
+    Attributes
+    ----------
+    gram : (designs, splines, splines) array
+        Z'WZ.
+    counts : (designs,) array
+    crosses : list of (array, index)
+        Z'W [X, values], rotated across the subjects of each design, with the designs that they belong to.
+        The first array holds each design's average. The second holds each subject's departure from that,
+        and only in the last columns, since the mean's are the same for all.
+    """
+
+    gram: Floats
+    counts: Floats
+    crosses: list[tuple[Floats, Ints | slice]]
+
+
+class Piece:
+    """A run of subjects on the design's bases."""
+
+    def __init__(self, part: Sample, weights: Floats, mean_basis: BSpline, basis: BSpline) -> None:
+        def weighted(rows: SparseRows) -> SparseRows:
+            return SparseRows(rows.first, rows.values * np.sqrt(weights)[:, None], rows.size)
+
+        self.starts, self.random = part.starts, weighted(SparseRows.of_splines(basis, part.time))
+        self.mean = (
+            self.random if mean_basis is basis else weighted(SparseRows.of_splines(mean_basis, part.time))
+        )
+        self.own = weighted(SparseRows.of_columns(np.column_stack([part.covariates, part.value])))
+        # Sums of an erratic function of the times and weights are equal only if those are.
+        key = part.per_subject(np.sin(1 + 12345.678 * part.time) * (weights + np.pi))
+        _, self.heads, self.design, self.counts = np.unique(key, True, True, True)
+        self.kept: Sums | None = None
+
+    def total(self) -> Floats:
+        """[X, values]' W [X, values]."""
+        blocks, ends = (self.mean, self.own), (self.starts[:1], self.starts[-1:])
+        return np.block([[left.times(right, *ends)[0] for right in blocks] for left in blocks])
+
+    def sums(self) -> Sums:
+        if self.kept:
+            return self.kept
+        heads = self.starts[self.heads], self.starts[self.heads + 1]
+        gram = self.random.times(self.random, *heads)
+        of_mean = gram if self.mean is self.random else self.random.times(self.mean, *heads)
+        own, root = self.random.times(self.own, self.starts[:-1], self.starts[1:]), np.sqrt(self.counts)
+        if len(self.heads) == len(self.design):
+            return Sums(
+                gram, self.counts, [(np.concatenate([of_mean, own[self.heads]], axis=2), slice(None))]
+            )
+        order = np.argsort(self.design, kind="stable")
+        average = np.add.reduceat(own[order], self.counts.cumsum() - self.counts) / self.counts[:, None, None]
+        shared = order[self.counts[self.design[order]] > 1]
+        departures = own[shared] - average[self.design[shared]]
+        averages = np.concatenate([of_mean, average], axis=2) * root[:, None, None]
+        index = slice(None) if len(self.heads) == 1 else self.design[shared]
+        return Sums(gram, self.counts, [(averages, slice(None)), (departures, index)])
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A standardised sample on a basis for the mean, which holds the basis for the subjects' curves.
+
+    Attributes
+    ----------
+    weights : array
+        Each row's weight: the inverse of its noise variance, up to a constant.
+    count : float
+        The number of readings.
+    """
+
+    sample: Sample
+    mean_basis: BSpline
+    basis: BSpline
+    weights: Floats = field(repr=False)
+    count: float
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        sample, cells = (
+            self.sample,
+            len(self.basis) * (len(self.mean_basis) + self.sample.covariates.shape[1]),
+        )
+
+        def piece(run: slice) -> Piece:
+            made = Piece(sample.part(run), self.weights[sample.rows(run)], self.mean_basis, self.basis)
+            share = len(made.design) / sample.n_subjects
+            if cells * len(made.heads) <= max(_KEPT_CELLS * share, 4 * made.starts[-1]):
+                made.kept = made.sums()
+            return made
+
+        is_common = (
+            np.ptp(sample.visits) == 0 and not np.ptp(sample.time.reshape(sample.n_subjects, -1), 0).any()
+        )
+        return list(each(piece, sample.pieces(250_000, None if is_common else max(8, _PIECE_CELLS // cells))))
+
+    @cached_property
+    def total(self) -> Floats:
+        """[X, values]' W [X, values]."""
+        return added(each(Piece.total, self.pieces))
+
+    @property
+    def mean(self) -> slice:
+        """The mean's block of the fixed coefficients."""
+        return slice(len(self.mean_basis))
+
+    @property
+    def effects(self) -> slice:
+        """The covariates' block."""
+        return slice(len(self.mean_basis), len(self.mean_basis) + self.sample.covariates.shape[1])
+
+    @cached_property
+    def gram(self) -> Floats:
+        """The integrals of the products of the subjects' splines."""
+        return self.basis.gram()
+
+    @cached_property
+    def lift(self) -> Floats:
+        """From coefficients on the subjects' basis to those on the mean's."""
+        return lift(self.basis, self.mean_basis)
+
+
+def lift(coarse: BSpline, fine: BSpline) -> Floats:
+    """The matrix that carries coefficients to a basis that holds their own."""
+    return np.eye(len(fine)) if coarse is fine else fine.from_sites @ coarse.design(fine.sites)

@@ -1,0 +1,186 @@
+"""Standard errors for the likelihood fit.
+
+Those of curves and variances come from the posterior, which allows for smoothing bias on average. That
+assumes Gaussian scores and noise, so a variance's error is widened where subjects' scores of the
+likelihood vary more than the model expects. The effects get the subject sandwich.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from fdastats._runtime import added, each
+from fdastats._types import Floats
+from fdastats.components.estimate import Estimate, Uncertainty
+from fdastats.components.functions import Spline
+from fdastats.components.limits import eigenpair_changes
+from fdastats.components.model import pieces_for
+from fdastats.components.posterior import Posterior, SubjectSums, cross_products
+from fdastats.components.sandwich import Sandwich
+from fdastats.likelihood.covariance import Serial
+from fdastats.likelihood.linear import Cholesky
+from fdastats.likelihood.priors import Prior, X, matern52, process
+from fdastats.likelihood.readings import latent_model, subject_sums
+from fdastats.likelihood.restricted import Restricted
+from fdastats.likelihood.scaling import Scaling
+from fdastats.likelihood.scoring import State
+from fdastats.likelihood.search import MOST_RANK, steepest
+
+# The priors were chosen to suit the data, so limits based on them would be too sure of the curves' shapes.
+_WIDER = 3
+
+
+def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertainty:
+    """The sampling error of a likelihood fit."""
+    design, components, n = state.design, estimate.components, state.design.sample.n_subjects
+    to_effects, retained = scaling.scale / scaling.covariate_scales, [*range(estimate.retained), -1]
+    cautious = Restricted(state.likelihood.marginal, _wider_mean_prior(state).root)
+    mean = Spline(design.mean_basis, scaling.centre + scaling.scale * cautious.fixed[design.mean])
+    sandwich = _sandwich(state, to_effects)
+    effect_errors = cautious.fixed_root[design.effects] * to_effects[:, None]
+    effect_errors *= np.sqrt(np.diag(sandwich.covariance) / np.diag(sandwich.modelled))[:, None]
+
+    # To first order, the parameters' errors move the leading eigenpairs.
+    values, leading = components.eigenvalues, slice(MOST_RANK)
+    functions = design.basis.from_sites @ components.eigenfunctions(design.basis.sites)
+    duals = design.basis.design(components.grid.points).T @ components.duals
+    changes = _parameter_errors(state)
+    applied = scaling.scale**2 * state.covariance.applied(changes, duals[:, leading])
+    value_errors, function_errors = eigenpair_changes(
+        values[leading], functions[:, leading], duals[:, leading], applied
+    )
+    errors = np.zeros((len(changes), len(values) + 1))
+    errors[:, : value_errors.shape[1]] = value_errors
+    errors[:, -1:] = scaling.scale**2 * changes[:, state.covariance.places["noise"]]
+
+    # A serial term's eigenpairs follow from its assumed form, which would make them look certain. In
+    # proportion to their serial share they get the errors of an unconstrained estimate.
+    of_loadings = scaling.scale**2 * ((state.covariance.loadings.values @ duals) ** 2).sum(axis=0) / values
+    serial_share = (1 - of_loadings).clip(0) * bool(state.covariance.serial.kinds)
+    information, inflation, dof = _variance_information(state, components.projection / np.sqrt(values))
+    coupling = np.sqrt(
+        np.outer(values, values) / np.maximum(information * (1 - state.derivatives.lost / n), 1)
+    )
+    turns = (
+        coupling / np.hypot(values - values[:, None], 2 * coupling) * serial_share * (1 - np.eye(len(values)))
+    )
+    free = np.append(2 * np.diag(coupling) ** 2, 0)
+    variances = errors.T @ errors + np.diag((free - (errors**2).sum(axis=0)).clip(0))
+    variances *= np.sqrt(np.outer(inflation, inflation))
+
+    # Each eigenfunction is used on its own, so its errors fit into as many rows as there are splines.
+    compact = np.zeros((len(functions), len(functions), len(values)))
+    for k in range(len(values)):
+        rows = np.vstack([(functions * turns[:, k]).T, *function_errors[:, :, k : k + 1].transpose(2, 0, 1)])
+        compact[:, : len(rows), k] = np.linalg.qr(rows, mode="r").T
+
+    # The log of an estimated variance falls short by half its own variance.
+    params, first, variances = estimate.params.copy(), len(to_effects), variances[np.ix_(retained, retained)]
+    params[first:] *= np.exp(
+        np.minimum(np.diag(variances) / params[first:] ** 2, 1) / 2 * X.get("logbias", 1)
+    )
+    most_dof = max(n - 1 - first, 1)
+    return Uncertainty(
+        params=params,
+        params_cov=linalg.block_diag(sandwich.covariance, variances),
+        mean=mean,
+        eigenfunctions=components.eigenfunctions,
+        mean_errors=mean.like(scaling.scale * cautious.fixed_root[design.mean]),
+        effect_errors=effect_errors,
+        eigenfunction_errors=Spline(design.basis, compact),
+        dof=n - 1,
+        variance_dof=np.minimum(dof[retained], most_dof),
+        sandwich=sandwich,
+        unidentified=_confounded_share(state) * estimate.model.family.sigma2,
+    )
+
+
+def _wider_mean_prior(state: State) -> Prior:
+    """It also leaves the mean free along the components, and by the sampling error of their average."""
+    covariance, lift, root = state.covariance, state.design.lift, state.mean_prior.root
+    free = covariance.loadings.matrix + covariance.matrix / state.design.sample.n_subjects
+    return Prior.of(_WIDER * root @ root.T + lift @ free @ lift.T)
+
+
+def _parameter_errors(state: State) -> Floats:
+    """Rows whose outer products add up to the posterior covariance of the covariance's parameters."""
+    free, n = state.covariance.loadings.matrix, state.design.sample.n_subjects
+    wider = replace(
+        state, priors=[Prior.of(_WIDER * (prior.root @ prior.root.T + free)) for prior in state.priors]
+    )
+    curvature = wider.curvature(state.derivatives.information * max(1 - state.derivatives.lost / n, 1 / n))
+    rotations = state.rotations(len(curvature))
+    return Cholesky.of(curvature + 100 * n * rotations.T @ rotations).whitener
+
+
+def _variance_information(state: State, to_scores: Floats) -> tuple[Floats, Floats, Floats]:
+    """For each two components, the subjects' worth of information on their scores' correlation. For each
+    eigenvalue and sigma2, the sandwich variance over the model's, which heavy tails raise, and its degrees of freedom."""
+
+    def of_piece(sums: SubjectSums) -> tuple[Floats, ...]:
+        posterior = sums.posterior()
+        learned = (to_scores**2).sum(axis=0) - ((posterior.root @ to_scores) ** 2).sum(axis=1)
+        _, of_noise, _, noise_information = sums.scale_scores()
+        squares = np.column_stack([((posterior.mean @ to_scores) ** 2 - learned) / 2, of_noise]) ** 2
+        return learned.T @ learned, noise_information.sum(), squares.sum(axis=0), (squares**2).sum(axis=0)
+
+    information, of_noise, observed, fourth = added(subject_sums(state, of_piece))
+    inflation = np.maximum(observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-300), 1)
+    # Only the excess over the model's variance is estimated, and often from a few subjects.
+    dof = X.get("kdof", 2) * observed**2 / np.maximum(fourth * (1 - 1 / inflation) ** 2, 1e-300)
+    return information, inflation, dof.clip(1)
+
+
+def _confounded_share(state: State) -> float:
+    """The share of sigma2 that one more component could hold instead, unseen, as with two or three visits.
+
+    It rises from 0 to 1 as that component takes the second half of the information on sigma2.
+    """
+    old, design = state.covariance, state.design
+    direction = steepest(state, state.derivatives.noise_precision, np.eye(len(design.basis)))
+    kernels = np.concatenate([old.serial.kernels, [np.outer(direction, direction)]])
+    more = replace(old, serial=Serial(np.append(old.serial.values, 0), (), kernels))
+    smooth = Prior.of(process(design.basis, matern52, 0.25) * np.vdot(design.gram, old.loadings.matrix))
+    curvature = replace(state, priors=[smooth] * old.rank).curvature(
+        state.likelihood.differentiate(more).information
+    )
+    noise, without = (
+        np.eye(len(curvature))[more.places["noise"]][0],
+        np.arange(len(curvature)) != more.places["serial"].stop - 1,
+    )
+    before = noise[without] @ state.solve(curvature[np.ix_(without, without)], noise[without])
+    after = noise @ state.solve(curvature, noise)
+    return float(min(2 * (np.sqrt(max(after / 2, before)) - np.sqrt(before)) / old.sigma2, 1))
+
+
+def _sandwich(state: State, to_effects: Floats) -> Sandwich:
+    """In a regression on each effect's efficient weights, a level and the loadings, which have the
+    same leverages as the whole model and far fewer columns."""
+    design, model, root = state.design, latent_model(state), state.likelihood.fixed_root
+    weights = root @ root[design.effects].T * to_effects
+    of_mean, loadings = (
+        Spline(design.mean_basis, weights[design.mean]),
+        Spline(design.basis, state.covariance.loadings.values.T),
+    )
+    size = len(to_effects) + 1 + state.covariance.rank
+
+    def of_run(run: slice) -> tuple[Floats, Floats]:
+        part = design.sample.part(run)
+        scale = np.sqrt(design.weights[design.sample.rows(run)] / state.covariance.sigma2)[:, None]
+        efficient = of_mean(part.time) + part.covariates @ weights[design.effects]
+        residuals = part.value - model.population(part.time, part.covariates)
+        columns = scale * np.column_stack([efficient, np.ones(part.n_rows), loadings(part.time), residuals])
+        own = scale * model.loadings(part.time)
+        white = Posterior.of(
+            cross_products(own, own, part.starts), cross_products(own, columns, part.starts)
+        ).whitened
+        products = cross_products(columns, columns, part.starts) - white.swapaxes(1, 2) @ white
+        return products[:, :-1, :-1], products[:, :-1, -1]
+
+    def runs() -> Iterator[tuple[Floats, Floats]]:
+        return each(of_run, pieces_for(design.sample, model.rank + size) if len(to_effects) else [])
+
+    total = sum((information.sum(axis=0) for information, _ in runs()), np.zeros((size, size)))
+    return Sandwich.of(runs(), total, weights[design.effects] * to_effects[:, None])

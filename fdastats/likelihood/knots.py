@@ -1,0 +1,101 @@
+"""Where the knots go: at first by the visits, and then wherever residuals show what the splines miss."""
+
+import numpy as np
+
+from fdastats._types import Floats, Ints
+from fdastats.basis.splines import BSpline
+from fdastats.data.sample import Sample
+
+MOST_MEAN_SPLINES = 600
+_INTERVALS = 14  # of the first basis
+_FEW_TIMES = 32  # up to this many distinct times, each is a breakpoint
+_CLOSEST = 1 / 4000  # breakpoints are at least this far apart
+_DEPTH = 7  # the mean's intervals are searched in up to 2^_DEPTH cells
+_OFF_SCHEDULE = 1.23e-6  # keeps the edges of cells off any regular schedule, where rounding would decide
+_SURE, _SURE_SOMEWHERE = 3, 3.5  # standard errors: for one test, and for the largest of many
+
+
+def most_splines(n_subjects: int) -> int:
+    """The largest basis for subjects' curves. Each costs the cube of its size, so many get a smaller one."""
+    return int(np.clip((1e9 / n_subjects) ** (1 / 3), 48, 200))
+
+
+def first_basis(sample: Sample, low: float, high: float) -> BSpline:
+    """Breakpoints from `low` to `high`: at the times if they are few, or else closer where visits are."""
+    if len(times := sample.distinct_times) <= _FEW_TIMES:
+        return spaced(np.array([low, *times, high]), 0.01 + _OFF_SCHEDULE)
+    counts = np.histogram(sample.time, 16, (low - _OFF_SCHEDULE, high + 4 * _OFF_SCHEDULE))[0]
+    mass = np.r_[0, np.cumsum(np.sqrt(counts / counts.mean() + 0.1))]
+    return spaced(np.interp(np.linspace(0, mass[-1], _INTERVALS + 1), mass, np.linspace(low, high, 17)))
+
+
+def spaced(breaks: Floats, closest: float = 1e-9) -> BSpline:
+    """The basis on these breakpoints, less any too close to the one before or to the end."""
+    low, *inner, high = np.sort(breaks).tolist()
+    kept = [low]
+    for time in inner:
+        kept += [time] if min(time - kept[-1], high - time) > closest else []
+    return BSpline(breaks=[*kept, high])
+
+
+def split(basis: BSpline, halvings: Ints) -> BSpline:
+    """The basis with each interval halved so many times. It holds every spline of this one."""
+    starts = zip(basis.breaks, np.diff(basis.breaks), 2**halvings)
+    return spaced(
+        np.concatenate([*(a + width * np.arange(n) / n for a, width, n in starts), basis.breaks[-1:]])
+    )
+
+
+def _cells(basis: BSpline, time: Floats, each: int) -> tuple[Ints, int]:
+    """Each time's cell when every interval is cut into `each`, and the number of cells."""
+    count = each * (len(basis.breaks) - 1)
+    position = np.interp(time, basis.breaks, np.arange(0, count + 1, each))
+    return np.minimum((position + _OFF_SCHEDULE).astype(np.intp), count - 1), count
+
+
+def mean_halvings(basis: BSpline, time: Floats, residuals: Floats) -> Ints:
+    """How often to halve each interval, so as to resolve a peak or a cycle in the residuals' average.
+
+    In cells of every width, it tests whether residuals that share a cell agree.
+    """
+    cell, count = _cells(basis, time, 2**_DEPTH)
+    squares = residuals**2
+    sums = np.array([np.bincount(cell, x, count) for x in (residuals, squares, squares**2)])
+    terms = []
+    for depth in range(1, _DEPTH + 1):
+        total, square, fourth = sums.reshape(3, -1, 2**depth, 2 ** (_DEPTH - depth)).sum(axis=3)
+        divisible = ((square > 0).sum(axis=1) > 1) & (np.diff(basis.breaks) > _CLOSEST * 2**depth)
+        terms.append(np.array([total**2, square, square**2 - fourth]).sum(axis=2) * divisible)
+
+    def z(between: Floats, within: Floats, pairs: Floats) -> Floats:
+        """The ratio is about chi-square over its degrees of freedom; Wilson and Hilferty make it normal."""
+        variance = 2 * pairs.clip(0) / (9 * within**2 + 1e-300)
+        return (np.cbrt(between / (within + 1e-300)) - 1 + variance) / np.sqrt(variance + 1e-6)
+
+    by_depth = np.stack(terms, axis=1)
+    local = z(*by_depth)
+    halvings = np.where(local.max(axis=0) > _SURE_SOMEWHERE, 1 + local.argmax(axis=0), 0)
+    if (elsewhere := z(*by_depth[:, :, halvings == 0].sum(axis=2))).max() > _SURE:
+        halvings = np.maximum(halvings, 1 + elsewhere.argmax())
+    halvings = np.minimum(halvings, np.log2(np.diff(basis.breaks) / _CLOSEST).astype(int).clip(0))
+    while halvings.any() and (2**halvings).sum() + 3 > MOST_MEAN_SPLINES:
+        halvings -= halvings == halvings.max()
+    return halvings
+
+
+def curve_halvings(basis: BSpline, mean_basis: BSpline, sample: Sample, residuals: Floats) -> Ints:
+    """Which intervals to halve, because a subject's residuals agree within their quarters."""
+    cell, count = _cells(basis, sample.time, 4)
+    begins = np.diff(cell, prepend=-1) != 0
+    begins[sample.starts[:-1]] = True
+    begins = np.flatnonzero(begins)
+    products = np.add.reduceat(residuals, begins) ** 2 - np.add.reduceat(residuals**2, begins)
+    total, spread = (np.bincount(cell[begins] // 4, x, count // 4) for x in (products, products**2))
+    divisible = (np.bincount(cell[begins], minlength=count).reshape(-1, 4) > 0).sum(axis=1) > 1
+    z = total / np.sqrt(spread + 1e-300) * (divisible & (np.diff(basis.breaks) > 2 * _CLOSEST))
+    if not (z > _SURE_SOMEWHERE).any():  # a peak in the mean is likely to differ between subjects too
+        z = np.where(
+            np.diff(np.searchsorted(mean_basis.breaks, np.add(basis.breaks, _CLOSEST / 9))) > 1, np.inf, 0
+        )
+    worst = np.argsort(-z)[: max(most_splines(sample.n_subjects) - len(basis), 0)]
+    return np.isin(np.arange(len(z)), worst[z[worst] > _SURE_SOMEWHERE]).astype(np.intp)

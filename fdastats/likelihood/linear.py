@@ -1,0 +1,46 @@
+"""Linear algebra with positive semi-definite matrices whose rows may differ hugely in scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fdastats._types import Floats
+
+
+@dataclass(frozen=True)
+class Cholesky:
+    """A lower Cholesky factor, with the least ridge that rounding error calls for."""
+
+    lower: Floats
+
+    @classmethod
+    def of(cls, matrix: Floats) -> "Cholesky":
+        diagonal, ridge = np.maximum(matrix.diagonal(), 1e-200), 1e-14
+        while len(matrix):
+            raised = matrix.copy()
+            raised.flat[:: len(matrix) + 1] = diagonal * (1 + ridge)
+            lower, failed = lapack.dpotrf(raised.T, lower=True, overwrite_a=True)
+            if not failed or ridge > 1e200:
+                return cls(lower)
+            ridge *= 100
+        return cls(matrix)
+
+    def solve(self, right: Floats) -> Floats:
+        return lapack.dpotrs(self.lower, right, lower=True)[0] if right.size else right
+
+    @property
+    def log_det(self) -> float:
+        return 2 * float(np.log(self.lower.diagonal()).sum())
+
+    @property
+    def whitener(self) -> Floats:
+        """The factor's inverse: whitener' whitener is the matrix's inverse."""
+        return lapack.dtrtri(self.lower, lower=True)[0] if len(self.lower) else self.lower
+
+
+def root(covariance: Floats) -> Floats:
+    """Columns whose outer products add up to the covariance, less its negative part."""
+    values, vectors = np.linalg.eigh(covariance)
+    kept = values > 1e-14 * values.max(initial=0)
+    return vectors[:, kept] * np.sqrt(values[kept])

@@ -1,0 +1,162 @@
+"""Smoothness as Gaussian process priors on spline coefficients, weighed by marginal likelihood.
+
+Each function gets its own prior from a family that runs from rough (Matern 3/2) to analytic (squared
+exponential), over a range of length scales and sizes. The family also holds damped waves, since the
+k-th eigenfunction of most covariances crosses zero k - 1 times.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+
+import numpy as np
+
+from fdastats._types import Floats
+from fdastats.basis.splines import BSpline
+from fdastats.likelihood.linear import Cholesky
+
+X = eval(os.environ.get("X", "{}"))
+Correlation = Callable[[Floats], Floats]
+_SIZES = np.array(
+    X.get("sizes", [0.4, 1.6, 6.4, 50])
+)  # prior variances, relative to the function's mean square
+_FREQUENCIES = np.pi * 2 ** np.arange(0, 3.1, X.get("fs", 0.5))  # from half a cycle to four
+_PURE, _PURE_FREQUENCIES = X.get("pure", 2.5), np.pi * np.arange(1, 8.1, X.get("ps", 0.25))
+_JITTER = 1e-9  # keeps the smoothest covariances invertible
+
+
+def exponential(d: Floats) -> Floats:
+    return np.exp(-d)
+
+
+def matern32(d: Floats) -> Floats:
+    return (1 + np.sqrt(3) * d) * np.exp(-np.sqrt(3) * d)
+
+
+def matern52(d: Floats) -> Floats:
+    return (1 + np.sqrt(5) * d + 5 / 3 * d**2) * np.exp(-np.sqrt(5) * d)
+
+
+def squared_exponential(d: Floats) -> Floats:
+    return np.exp(-(d**2) / 2)
+
+
+def _wave(turn: float, d: Floats) -> Floats:
+    """An oscillation that keeps its phase for about `turn` radians."""
+    return np.cos(turn * d) * squared_exponential(d)
+
+
+# The serial terms, with their length scales: two as rough as Brownian motion, one as smooth as its integral.
+SERIAL = ((exponential, 0.08), (exponential, 0.5), (matern32, 0.2))
+
+
+def process(basis: BSpline, correlation: Correlation, length: float | Floats) -> Floats:
+    """The covariance of the coefficients of a stationary process's interpolant, for each length scale."""
+    distance = np.abs(basis.sites[:, None] - basis.sites) / np.asarray(length)[..., None, None]
+    return basis.from_sites @ correlation(distance) @ basis.from_sites.T + _JITTER * np.eye(len(basis))
+
+
+def serial_kernels(basis: BSpline, kinds: tuple[int, ...]) -> Floats:
+    """The covariances of these serial terms, at a variance of 1."""
+    return np.reshape([process(basis, *SERIAL[kind]) for kind in kinds], (len(kinds), len(basis), len(basis)))
+
+
+def _polynomials(basis: BSpline) -> Floats:
+    """Random constants, lines, parabolas and cubics, as in a mixed model."""
+    degrees = np.arange(4)
+    columns = (
+        basis.from_sites @ np.polynomial.legendre.legvander(2 * basis.sites - 1, 3) * np.sqrt(2 * degrees + 1)
+    )
+    shapes = np.einsum("ak,bk->kab", columns, columns).cumsum(axis=0) / (1 + degrees)[:, None, None]
+    return (shapes + _JITTER * np.eye(len(basis)))[: X.get("poly", 4)]
+
+
+@lru_cache(maxsize=3)
+def _shapes(basis: BSpline) -> Floats:
+    """The family, at a variance of 1. Length scales go down to the closest knots."""
+    octaves = np.log2(1 / np.diff(basis.breaks).min()) + 0.01
+    fine, coarse = 2.0 ** -np.arange(-1.5, max(octaves, 2), 0.5), 2.0 ** -np.arange(-1, max(octaves - 1, 2))
+    return np.concatenate(
+        [
+            _polynomials(basis),
+            process(basis, squared_exponential, fine),
+            process(basis, matern52, coarse),
+            process(basis, matern32, coarse),
+            *(process(basis, partial(_wave, turn), turn / _FREQUENCIES) for turn in (2, 6)),
+            np.array([process(basis, partial(_wave, f * _PURE), _PURE) for f in _PURE_FREQUENCIES]),
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A Gaussian prior with mean zero, held as the lower Cholesky factor of its covariance."""
+
+    root: Floats
+
+    @classmethod
+    def of(cls, covariance: Floats) -> "Prior":
+        return cls(Cholesky.of(covariance).lower)
+
+    @cached_property
+    def whitener(self) -> Floats:
+        return Cholesky(self.root).whitener
+
+    @cached_property
+    def precision(self) -> Floats:
+        return self.whitener.T @ self.whitener
+
+    def penalty(self, coefficients: Floats) -> float:
+        """Minus the log density, up to a constant."""
+        white = self.whitener @ coefficients
+        return float(white @ white + Cholesky(self.root).log_det) / 2
+
+    def gradient(self, coefficients: Floats) -> Floats:
+        """Of the penalty. Going through the whitener keeps more digits than the precision would."""
+        return self.whitener.T @ (self.whitener @ coefficients)
+
+
+def best_prior(
+    basis: BSpline, information: Floats, score: Floats, square: float, shared: Floats, average: bool
+) -> Prior:
+    """The prior for a function whose log-likelihood is ``score'c - c' information c / 2``.
+
+    Candidates are scaled to the function's mean `square`, and the covariance `shared` is added to each.
+    """
+    shapes = _shapes(basis)
+    sizes = _SIZES * max(square, 1e-3 * len(score) / np.trace(information))
+    # Pseudo-observations z = root' coefficients + unit noise carry the same information.
+    values, vectors = np.linalg.eigh(information)
+    informed = values > 1e-13 * values[-1]
+    root = vectors[:, informed] * np.sqrt(values[informed])
+    z = vectors[:, informed].T @ score / np.sqrt(values[informed])
+    seen, count = root.T @ shapes @ root, len(z)
+    # Bordering each covariance with z makes one Cholesky factor give both terms of the likelihood.
+    bordered = np.empty((len(sizes), len(seen), count + 1, count + 1))
+    np.multiply(sizes[:, None, None, None], seen, out=bordered[..., :count, :count])
+    common = root.T @ shared @ root
+    bordered[..., :count, :count] += common + np.diag(1 + 1e-12 * np.diag(common))
+    bordered[..., count, :count] = bordered[..., :count, count] = z
+    bordered[..., count, count] = 2 * z @ z + 1
+    factor = np.linalg.cholesky(bordered)
+    log_det = np.log(np.diagonal(factor, axis1=2, axis2=3)[..., :count]).sum(axis=2)
+    deviance = 2 * log_det + (factor[..., count, :count] ** 2).sum(axis=2)
+    weights = np.exp((deviance.min() - deviance) / 2 * X.get("temper", 1))
+    likely = np.nonzero(weights > 0.02 if average else weights == 1)
+    weights = weights[likely] / weights[likely].sum()
+    covariances = sizes[likely[0], None, None] * shapes[likely[1]] + shared
+    if not average:
+        return Prior.of(covariances[0])
+    # The one prior whose posterior mean is the candidates' average has their average posterior covariance.
+    whiteners = np.array([Cholesky(lower[:count, :count]).whitener for lower in factor[likely]])
+    half = covariances @ root @ whiteners.swapaxes(1, 2)
+    posterior, gain, precision = (
+        np.tensordot(weights, each, 1)
+        for each in (
+            covariances - half @ half.swapaxes(1, 2),
+            half @ whiteners,
+            whiteners.swapaxes(1, 2) @ whiteners,
+        )
+    )
+    return Prior.of(posterior + gain @ Cholesky.of(precision).solve(gain.T))

@@ -1,0 +1,192 @@
+"""The restricted likelihood (REML) of the covariance, with its gradient and expected information.
+
+The fixed coefficients are integrated out under their prior, so variances allow for the degrees of freedom
+that the mean and the covariates take. V is the covariance of a subject's readings, and M = Z' V^-1 Z.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fdastats._runtime import added, each
+from fdastats._types import Floats
+from fdastats.components.posterior import Posterior
+from fdastats.likelihood.covariance import Covariance
+from fdastats.likelihood.design import Design, Piece, Sums
+from fdastats.likelihood.linear import Cholesky
+
+Solved = tuple[Sums, Floats, list[Posterior]]
+
+
+class Marginal:
+    """The likelihood with the subjects' curves integrated out: a quadratic in the fixed coefficients.
+
+    Attributes
+    ----------
+    products : array
+        [X, values]' V^-1 [X, values].
+    log_det : float
+        The sum of log det V, up to a constant.
+    """
+
+    def __init__(self, design: Design, covariance: Covariance) -> None:
+        self.design, self.covariance, self._kept = design, covariance, dict[int, Solved]()
+
+        def of_piece(piece: Piece) -> tuple[Floats, float]:
+            sums, _, posteriors = solved = self.solve(piece)
+            if piece.kept:
+                self._kept[id(piece)] = solved
+            explained = np.zeros_like(design.total)
+            for posterior in posteriors:
+                rows = posterior.whitened.reshape(-1, width := posterior.whitened.shape[2])
+                explained[-width:, -width:] += rows.T @ rows
+            return explained, -2 * sums.counts @ np.log(np.einsum("ijj->ij", posteriors[0].root)).sum(axis=1)
+
+        explained, log_det = added(each(of_piece, design.pieces))
+        self.products = design.total / covariance.sigma2 - explained
+        self.log_det = log_det + design.count * np.log(covariance.sigma2)
+
+    def solve(self, piece: Piece) -> Solved:
+        """A piece's sums, its Z'WZF over the noise variance, and the posteriors given its columns."""
+        if id(piece) in self._kept:
+            return self._kept[id(piece)]
+        sums, factor = piece.sums(), self.covariance.factor
+        scaled = factor / self.covariance.sigma2
+        loaded = (sums.gram.reshape(-1, len(factor)) @ scaled).reshape(len(sums.gram), *factor.shape)
+        averages, *departures = ((scaled.T @ cross, index) for cross, index in sums.crosses)
+        first = Posterior.of(factor.T @ loaded, *averages)
+        return sums, loaded, [first, *(first.given(*other) for other in departures)]
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """Of the restricted log-likelihood.
+
+    Attributes
+    ----------
+    gradient, information : array
+        Of the covariance's `vector`.
+    by_matrix : array
+        The gradient with respect to the covariance of the subjects' coefficients.
+    precision, noise_precision : array
+        The sums over subjects of M, and of minus its derivative in log(sigma2).
+    lost : float
+        The subjects' worth of information on the covariance that the fixed coefficients take.
+    """
+
+    gradient: Floats
+    information: Floats
+    by_matrix: Floats
+    precision: Floats
+    noise_precision: Floats
+    lost: float
+
+
+class Restricted:
+    """The likelihood with the fixed coefficients integrated out too. `mean_root` is a root of the mean's
+    prior covariance, and the effects have a flat prior.
+
+    Attributes
+    ----------
+    fixed, fixed_root : array
+        The posterior mean of the fixed coefficients, and a root of their posterior covariance.
+    value : float
+        The log-likelihood, up to a constant.
+    """
+
+    def __init__(self, marginal: Marginal, mean_root: Floats) -> None:
+        self.marginal, mean, products = marginal, marginal.design.mean, marginal.products
+        scale = np.eye(len(products) - 1)
+        scale[mean, mean] = mean_root
+        precision = scale.T @ products[:-1, :-1] @ scale
+        precision[mean, mean] += np.eye(len(mean_root))
+        factor = Cholesky.of(precision)
+        self.fixed_root = scale @ factor.whitener.T
+        explained = products[-1, :-1] @ self.fixed_root
+        self.fixed = self.fixed_root @ explained
+        self.value = float(explained @ explained - products[-1, -1] - marginal.log_det - factor.log_det) / 2
+
+    @cached_property
+    def derivatives(self) -> Derivatives:
+        return self.differentiate(self.marginal.covariance)
+
+    def differentiate(self, covariance: Covariance) -> Derivatives:
+        """The derivatives for `covariance`, which may hold further terms with no variance."""
+        design, products, sigma2 = self.marginal.design, self.marginal.products, covariance.sigma2
+        to_residuals = np.append(-self.fixed, 1)
+        spread = np.pad(self.fixed_root @ self.fixed_root.T, (0, 1))
+        parts = added(
+            each(
+                lambda piece: _sums(self.marginal.solve(piece), covariance, to_residuals, spread),
+                design.pieces,
+            )
+        )
+        outer, of_fixed, squares, traces, precision, explained, among, sandwiches = parts
+
+        # The fixed coefficients' error adds to the residuals' outer products. It is needed in F's span only.
+        factor = self.marginal.covariance.factor
+        values, vectors = np.linalg.eigh(factor.T @ of_fixed)
+        kept = values > 1e-9
+        half = of_fixed @ vectors[:, kept] / np.sqrt(values[kept])
+        by_matrix = (outer + half @ half.T - precision) / 2
+        noise = to_residuals @ products @ to_residuals + np.vdot(spread, products) - squares - values.sum()
+        spare = design.count - design.sample.n_subjects * factor.shape[1]
+        gradient = covariance.gradient(by_matrix, (noise - spare - traces[0]) / (2 * sigma2))
+
+        # The information between changes D and E of the coefficients' covariance is trace(M D M E) / 2.
+        places, information = covariance.places, np.zeros((len(gradient),) * 2)
+        information[places["loadings"], places["loadings"]] = among
+        rows = [covariance.gradient(sandwich / 2, 0) for sandwich in sandwiches]
+        information[places["serial"]] = np.reshape(rows, (len(rows), len(gradient)))
+        information[:, places["serial"]] = information[places["serial"]].T
+        of_noise = covariance.gradient(
+            (precision - explained) / (2 * sigma2), (spare + traces[1]) / (2 * sigma2**2)
+        )
+        information[places["noise"]], information[:, places["noise"]] = of_noise, of_noise[:, None]
+        return Derivatives(
+            gradient, information, by_matrix, precision, precision - explained, values.max(initial=0)
+        )
+
+
+def _sums(solved: Solved, covariance: Covariance, to_residuals: Floats, spread: Floats) -> tuple[Floats, ...]:
+    """One piece's share of every sum over subjects that the derivatives need."""
+    sums, loaded, posteriors = solved
+    root, sigma2, (_, size, rank) = posteriors[0].root, covariance.sigma2, loaded.shape
+    half = loaded @ root.swapaxes(1, 2)  # M = Z'WZ - half half'
+
+    outer, of_fixed, squares = np.zeros((size, size)), np.zeros((size, rank)), 0.0
+    for (cross, index), posterior in zip(sums.crosses, posteriors):
+        last, whitened = slice(-cross.shape[2], None), posterior.whitened
+        # Z' V^-1 times the residuals, and times the fixed coefficients' covariance with z.
+        means = root[index].swapaxes(1, 2) @ whitened
+        columns = np.empty((len(cross), cross.shape[2], 1 + rank))
+        columns[:, :, 0] = to_residuals[last]
+        columns[:, :, 1:] = (
+            (means.reshape(-1, cross.shape[2]) @ spread[last, last]).reshape(means.shape).swapaxes(1, 2)
+        )
+        solved_columns = cross @ columns / sigma2 - half[index] @ (whitened @ columns)
+        outer += solved_columns[:, :, 0].T @ solved_columns[:, :, 0]
+        of_fixed += solved_columns[:, :, 1:].sum(axis=0)
+        squares += ((means @ to_residuals[last]) ** 2).sum()
+
+    weights, latent = np.sqrt(sums.counts)[:, None, None], posteriors[0].covariance
+    traces = np.array(
+        [sums.counts @ np.einsum("ijj->i", latent), np.einsum("i,ijk,ijk", sums.counts, latent, latent)]
+    )
+    inner = sums.gram / sigma2 - half @ np.ascontiguousarray(half.swapaxes(1, 2))
+    precision = np.tensordot(sums.counts, inner, 1)
+    turned = ((half @ root) * weights).swapaxes(1, 2).reshape(-1, size)  # the rows of F'M
+    inner *= weights  # every product below has two factors of M
+
+    loadings, stacked, n = covariance.loadings.values, inner.reshape(-1, size), len(inner)
+    count = len(loadings)
+    applied = (stacked @ loadings.T).reshape(n, size, count)
+    reduced, flat = (loadings @ applied).reshape(n, count**2), applied.reshape(n, size * count)
+    straight = (reduced.T @ inner.reshape(n, size**2)).reshape(count, count, size, size).transpose(0, 2, 1, 3)
+    swapped = (flat.T @ flat).reshape(size, count, size, count).transpose(3, 0, 1, 2)
+    among = (straight + swapped).reshape(count * size, count * size)
+    sandwiches = np.array(
+        [stacked.T @ (kernel @ inner).reshape(-1, size) for kernel in covariance.serial.kernels]
+    )
+    return outer, of_fixed, np.array(squares), traces, precision, turned.T @ turned, among, sandwiches

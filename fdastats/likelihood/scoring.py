@@ -1,0 +1,191 @@
+"""Fisher scoring of the penalised likelihood, for a model of fixed rank, serial terms and bases."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fdastats._types import Floats
+from fdastats.likelihood.covariance import Covariance
+from fdastats.likelihood.design import Design
+from fdastats.likelihood.linear import Cholesky
+from fdastats.likelihood.priors import Prior, X
+from fdastats.likelihood.restricted import Derivatives, Marginal, Restricted
+
+MOST_STEPS = 100
+
+
+@dataclass(frozen=True)
+class State:
+    """The covariance's parameters on a design, with the priors of the mean and of each loading."""
+
+    likelihood: Restricted
+    mean_prior: Prior
+    priors: list[Prior]
+    converged: bool = False
+    steps: int = 0
+
+    @property
+    def design(self) -> Design:
+        return self.likelihood.marginal.design
+
+    @property
+    def covariance(self) -> Covariance:
+        return self.likelihood.marginal.covariance
+
+    @property
+    def derivatives(self) -> Derivatives:
+        return self.likelihood.derivatives
+
+    def moved(
+        self, covariance: Covariance, priors: list[Prior] | None = None, design: Design | None = None
+    ) -> "State":
+        likelihood = Restricted(Marginal(design or self.design, covariance), self.mean_prior.root)
+        return State(
+            likelihood, self.mean_prior, self.priors if priors is None else priors, steps=self.steps + 1
+        )
+
+    @cached_property
+    def objective(self) -> float:
+        """The penalised log-likelihood."""
+        return self.likelihood.value - sum(map(Prior.penalty, self.priors, self.covariance.loadings.values))
+
+    @property
+    def blocks(self) -> list[slice]:
+        """Where each loading's coefficients stand among the covariance's parameters."""
+        size, first = len(self.design.basis), self.covariance.places["loadings"].start
+        return [slice(first + k * size, first + (k + 1) * size) for k in range(self.covariance.rank)]
+
+    def curvature(self, information: Floats | None = None) -> Floats:
+        """The posterior precision of the covariance's parameters."""
+        curvature = (self.derivatives.information if information is None else information).copy()
+        for block, prior in zip(self.blocks, self.priors):
+            curvature[block, block] += prior.precision
+        return curvature
+
+    def rotations(self, size: int) -> Floats:
+        """The directions that rotate the loadings, which leaves the likelihood as it is. No step takes them."""
+        loadings = self.covariance.loadings.values
+        duals, (first, second) = loadings @ self.design.gram, np.triu_indices(len(loadings), 1)
+        squares = np.einsum("ka,ka->k", loadings, duals) + 1e-300
+        weight = 1 / (squares[first] + squares[second])[:, None]
+        pairs, rows = np.zeros((len(first), *loadings.shape)), np.zeros((len(first), size))
+        pairs[np.arange(len(first)), first] = duals[second] * weight
+        pairs[np.arange(len(first)), second] = -duals[first] * weight
+        rows[:, self.covariance.places["loadings"]] = pairs.reshape(len(first), loadings.size)
+        return rows
+
+    def solve(self, curvature: Floats, right: Floats) -> Floats:
+        """Solve with a curvature of the loadings and of any of the other parameters, without rotating."""
+        rotations = self.rotations(len(curvature))
+        factor = Cholesky.of(curvature + self.design.sample.n_subjects * rotations.T @ rotations)
+        plain, of_rotations = factor.solve(right), factor.solve(rotations.T)
+        return plain - of_rotations @ Cholesky.of(rotations @ of_rotations).solve(rotations @ plain)
+
+    @cached_property
+    def step(self) -> tuple[Floats, float]:
+        """The scoring step, and the gain that it promises."""
+        covariance, gradient, curvature = self.covariance, self.derivatives.gradient.copy(), self.curvature()
+        # A loading's information vanishes with it; the curvature that holds it at zero is this term.
+        values, vectors = np.linalg.eigh(-2 * self.derivatives.by_matrix)
+        holding = (vectors * values.clip(0)) @ vectors.T
+        for block, prior, row in zip(self.blocks, self.priors, covariance.loadings.values):
+            gradient[block] -= prior.gradient(row)
+            curvature[block, block] += holding
+        lowest = covariance.lowest - covariance.vector
+        free, step = np.ones(len(gradient), bool), self.solve(curvature, gradient)
+        while (crossed := step < lowest).any():  # a variance stops at its bound, and the rest is solved again
+            worst = np.flatnonzero(crossed)[np.argmax(step[crossed] / np.minimum(lowest[crossed], -1e-300))]
+            step[worst], free[worst] = lowest[worst], False
+            step[free] = self.solve(
+                curvature[np.ix_(free, free)], (gradient - curvature[:, ~free] @ step[~free])[free]
+            )
+        return step, float(gradient @ step - step @ curvature @ step / 2)
+
+    def optimised(self, tolerance: float, most_steps: int = MOST_STEPS) -> "State":
+        """Take scoring steps until one promises less than `tolerance`."""
+        state = self
+        for _ in range(most_steps):
+            step, gain = state.step
+            if abs(gain) < tolerance:
+                return state._marked(True)
+            better = state._along(step, gain)
+            if better is None:  # at the top to within rounding, unless much was promised
+                return state._marked(abs(gain) < 1)
+            state = better
+        return state._marked(abs(gain) < 10 * tolerance)
+
+    def _marked(self, converged: bool) -> "State":
+        marked = replace(self, converged=converged)
+        vars(marked).update({name: vars(self)[name] for name in ("step", "objective") if name in vars(self)})
+        return marked
+
+    def _lengths(self, step: Floats, count: int) -> Floats:
+        """Ever shorter multiples of a step to try. None takes a parameter far beyond the size of the rest."""
+        reach = 3 * (1 + np.abs(self.covariance.vector).max())
+        return reach / max(np.abs(step).max(), reach) * 0.4 ** np.arange(count)
+
+    def _along(self, step: Floats, promised: float) -> "State | None":
+        """A better state along a step: nearer if the step overshoots, further if it falls well short."""
+        old = self.covariance
+
+        def at(length: float) -> State:
+            return self.moved(
+                old.at(old.vector + np.where(np.isinf(old.lowest), length, min(length, 1)) * step)
+            )
+
+        for length in self._lengths(step, 8):
+            trial = at(length)
+            if trial.objective > self.objective:
+                # The slope and the gain fix a parabola, whose top is at this multiple of the step.
+                top = 1 / max(2 - (trial.objective - self.objective) / max(promised, 1e-300), 0.125)
+                further = at(top) if length == 1 and not 0.6 < top < 2 else trial
+                return max(trial, further, key=lambda state: state.objective)
+        return None
+
+    def unpenalised(self) -> "State":
+        """Estimate the covariance again within the loadings' span, without the priors, which shrink it.
+
+        As REML does for the mean, the noise variance is then raised by what the loadings took for signal.
+        """
+        state, (rank, size) = self, self.covariance.loadings.values.shape
+        first, second = np.triu_indices(rank)
+        variances = np.flatnonzero(np.isfinite(self.covariance.lowest))
+        taken, loadings = self._noise_df() * X.get("noisedf", 1), self.covariance.loadings.values
+
+        def objective(state: State) -> float:
+            return state.likelihood.value + taken * np.log(state.covariance.sigma2) / 2
+
+        for attempt in range(8):
+            old, loadings = state.covariance, state.covariance.loadings.values
+            mixes = np.zeros((len(first), rank, size))
+            mixes[np.arange(len(first)), first], mixes[np.arange(len(first)), second] = (
+                loadings[second],
+                loadings[first],
+            )
+            directions = np.zeros((len(first) + len(variances), len(old.vector)))
+            directions[: len(first), old.places["loadings"]] = mixes.reshape(len(first), loadings.size)
+            directions[len(first) + np.arange(len(variances)), variances] = 1
+            gradient = directions @ (
+                state.derivatives.gradient + old.gradient(np.zeros((size, size)), taken / (2 * old.sigma2))
+            )
+            weights = Cholesky.of(directions @ state.derivatives.information @ directions.T).solve(gradient)
+            if attempt and gradient @ weights / 2 < 1e-3:
+                break
+            least = np.maximum(old.lowest, np.where(np.isinf(old.lowest), -np.inf, 0.3 * old.vector))
+            steps = (length * weights @ directions for length in state._lengths(weights @ directions, 4))
+            trials = (state.moved(old.at(np.maximum(old.vector + step, least))) for step in steps)
+            better = next((trial for trial in trials if objective(trial) > objective(state)), None)
+            if better is None:
+                break
+            state = better
+        return state._marked(self.converged)
+
+    def _noise_df(self) -> float:
+        """The loadings' effective degrees of freedom, in the share of their information that noise limits."""
+        at, total = self.derivatives, 0.0
+        for block, prior, row in zip(self.blocks, self.priors, self.covariance.loadings.values):
+            learned = row @ at.precision @ row / self.design.sample.n_subjects
+            factor = Cholesky.of(at.information[block, block] + prior.precision)
+            total += learned * np.trace(factor.solve(at.noise_precision))
+        return min(total, self.design.count / 4)
