@@ -46,3 +46,20 @@ def inverse_factors(const double[:, :, ::1] gram):
                 for c in range(a + 1):
                     out[i, a, c] *= pivot
     return out_array
+
+
+def row_variances(const double[:, ::1] rows, const double[:, :, ::1] root, const Py_ssize_t[::1] starts):
+    """The squared length of root[i] times each row of subject i. Each root is lower triangular."""
+    out_array = np.zeros(rows.shape[0])
+    cdef double[::1] out = out_array
+    cdef Py_ssize_t i, row, a, b
+    cdef double x
+    with nogil:
+        for i in range(starts.shape[0] - 1):
+            for row in range(starts[i], starts[i + 1]):
+                for a in range(rows.shape[1]):
+                    x = 0
+                    for b in range(a + 1):
+                        x += root[i, a, b] * rows[row, b]
+                    out[row] += x * x
+    return out_array

@@ -9,9 +9,10 @@ import numpy as np
 from fdastats._types import Floats, Ints
 from fdastats.basis.pca import count_for
 from fdastats.components.eigenpairs import Components
+from fdastats.components.family import Readings
 from fdastats.components.functions import Grid, Spline
 from fdastats.components.model import LatentModel
-from fdastats.components.posterior import best_scale
+from fdastats.components.posterior import SubjectSums, best_scale
 from fdastats.components.sandwich import Sandwich
 from fdastats.data.sample import Sample
 
@@ -104,8 +105,13 @@ class Estimate:
     def log_likelihoods(self, sample: Sample, ranks: list[int]) -> Floats:
         """Of the models with only the leading components. One that leaves out supported components has
         its noise variance estimated again, since their variance must go somewhere."""
-        leading = replace(self.model, loadings=self.components.loadings[: max(ranks)])
-        sums = leading.over(sample, lambda part: part)
+        leading, family = self.components.loadings[: max(ranks)], self.model.family
+
+        def of_run(readings: Readings) -> SubjectSums:
+            time = readings.rows.time
+            return SubjectSums.weighted(leading(time), readings.rows, family.variance(time), readings.trust)
+
+        sums = self.model.over(sample, of_run)
         return np.array(
             [
                 best_scale(sums, rank, 1.0, 1.0)[1]

@@ -1,26 +1,151 @@
-"""The distribution of a reading, given its subject's curve."""
+"""The distribution of a reading given its subject's curve, and the weight that this gives each reading."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from fdastats._types import Floats
+from fdastats.basis.gross import GrossErrors
+from fdastats.components.functions import Spline
 from fdastats.components.posterior import SubjectSums
 from fdastats.data.sample import Sample
+
+_OWN_SCALE_DOF = 2  # a subject's other readings outweigh the population's scale once they are more than this
+_UNUSUAL = 4  # the factor on the variance of subjects' curves that an unusual subject is allowed
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A run of subjects' readings, with their weights and what the other visits of its subject say of each.
+
+    Attributes
+    ----------
+    rows : Sample
+        Its values are the residuals from the population's curve.
+    loadings : (rows, the model's rank) array
+    offsets : array
+        The population's curve less the mean's: the covariates' effects.
+    variances, trust : array
+        The noise variance, and the weight that falls from 1 to 0 for a gross error.
+    """
+
+    rows: Sample
+    loadings: Floats
+    offsets: Floats
+    variances: Floats
+    trust: Floats
+
+    @cached_property
+    def sums(self) -> SubjectSums:
+        return SubjectSums.weighted(self.loadings, self.rows, self.variances, self.trust)
+
+    @cached_property
+    def left_out(self) -> tuple[Floats, Floats]:
+        """Each reading's residual from its subject's curve fitted without it, and that curve's variance."""
+        curve, variance = self.sums.posterior().at_rows(self.loadings, self.rows.starts)
+        spare = np.maximum(1 - variance * self.trust / self.variances, 1e-10)
+        return (self.rows.value - curve) / spare, variance / spare
+
+    @cached_property
+    def between(self) -> Floats:
+        """The variance of subjects' curves at each row."""
+        return np.einsum("ij,ij->i", self.loadings, self.loadings)
+
+    @property
+    def studentized(self) -> Floats:
+        return self.left_out[0] / np.sqrt(self.variances + self.left_out[1])
+
+    def judged(self, gross: GrossErrors) -> tuple[Floats, Floats]:
+        """The residuals, and the variances by which gross errors are judged among them.
+
+        Those are wider where the other visits say little of the curve, and where they fit badly
+        themselves: an unusual subject is not an error.
+        """
+        (residuals, of_curve), rows = self.left_out, self.rows
+        variances = self.variances + of_curve * (1 + (_UNUSUAL - 1) * of_curve / (self.between + 1e-300))
+        others = (self.trust == 1) & (gross.rate > 0)
+        squares = gross.sizes(residuals, self.variances + of_curve) ** 2 * others
+        total, count = (rows.per_row(rows.per_subject(x)) - x for x in (squares, 1.0 * others))
+        return residuals, variances * np.maximum((total + _OWN_SCALE_DOF) / (count + _OWN_SCALE_DOF), 1)
+
+    def without_suspects(self, gross: GrossErrors) -> "Readings":
+        """The readings with no trust in those that look like gross errors, a third of a subject's at most.
+
+        An error spoils its neighbours' residuals, so they are taken out worst first.
+        """
+        readings, rows = self, self.rows
+        while True:
+            (residuals, of_curve), kept = readings.left_out, readings.trust > 0
+            sizes = gross.sizes(residuals, readings.variances + of_curve) * kept
+            room = rows.per_row(np.ceil(rows.visits / 3) - rows.per_subject(1.0 * ~kept))
+            if not ((gross.trust(sizes) < 1) & (room > 0)).any():
+                return readings
+            # Two residuals of a subject correlate by at most the product of these.
+            reach = np.sqrt(of_curve / readings.variances)
+            is_worst = kept & (sizes == _largest(sizes, rows))
+            beyond = np.where(is_worst, sizes, sizes - reach * _largest(is_worst * sizes * reach, rows))
+            suspect = (gross.trust(beyond) < 1) & (room > 0)
+            crowded = rows.per_row(rows.per_subject(1.0 * suspect)) > room
+            suspect &= ~crowded | is_worst
+            readings = replace(readings, trust=readings.trust * ~suspect)
+
+
+def _largest(by_row: Floats, rows: Sample) -> Floats:
+    return rows.per_row(np.maximum.reduceat(by_row, rows.starts[:-1]))
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Gaussian noise of variance `sigma2`."""
+    """Gaussian noise, whose variance may change with time and level, and which may hold gross errors.
+
+    Attributes
+    ----------
+    sigma2 : float
+        The variance, averaged over the visits of the fit.
+    by_time, by_level : Spline or None
+        Logs of factors on it. A `level` is a curve's distance from the mean, in standard deviations.
+    """
 
     sigma2: float
+    by_time: Spline | None = None
+    by_level: Spline | None = None
+    gross: GrossErrors | None = None
 
-    def variance(self, time: Floats, curve: Floats) -> Floats:
-        """Of a reading at each time, where its subject's curve has that value."""
-        return np.full(len(time), self.sigma2)
+    def scaled(self, factor: float) -> "Gaussian":
+        """The noise of the values times `factor`."""
+        gross = self.gross and replace(self.gross, step=self.gross.step * factor)
+        return replace(self, sigma2=self.sigma2 * factor**2, gross=gross)
 
-    def sums(self, part: Sample, population: Floats, loadings: Floats) -> SubjectSums:
-        """The sums of the working values and weights, from which the subjects' posteriors follow."""
-        sd = np.sqrt(self.sigma2)
-        sums = SubjectSums.of(loadings / sd, (part.value - population) / sd, part.starts)
-        return replace(sums, log_variances=part.n_rows * np.log(self.sigma2))
+    def variance(self, time: Floats) -> Floats:
+        """Of a reading at each time, averaged over subjects."""
+        return self.sigma2 * (np.exp(self.by_time(time)) if self.by_time else np.ones(len(time)))
+
+    def level(self, time: Floats, deviation: Floats, between: Floats) -> Floats:
+        """Of curves that deviate so far from the mean, where subjects' curves have the variance `between`."""
+        return deviation / np.sqrt(between + self.variance(time))
+
+    def variance_at(self, time: Floats, level: Floats) -> Floats:
+        """Of a reading at each time and level."""
+        factor = np.exp(self.by_level(level.clip(*self.by_level.basis.ends))) if self.by_level else 1
+        return self.variance(time) * factor
+
+    def level_of(self, readings: Readings) -> Floats:
+        """Each reading's level, by its subject's other visits, so that its weight does not depend on its noise."""
+        deviation = readings.offsets + readings.rows.value - readings.left_out[0]
+        return self.level(readings.rows.time, deviation, readings.between)
+
+    def screened(self, readings: Readings) -> Readings:
+        """The readings with their noise variances, and with no trust in any that may be gross errors."""
+        if self.by_level:
+            level = self.level_of(readings.without_suspects(self.gross) if self.gross else readings)
+            readings = replace(readings, variances=self.variance_at(readings.rows.time, level))
+        return readings.without_suspects(self.gross) if self.gross else readings
+
+    def weighed(self, readings: Readings) -> Readings:
+        """The readings with the weights from which their subjects' posteriors follow."""
+        readings = self.screened(readings)
+        if self.gross is None or readings.trust.all():
+            return readings
+        trust = self.gross.trust(self.gross.sizes(*readings.judged(self.gross)))
+        return replace(readings, trust=np.maximum(trust, readings.trust))

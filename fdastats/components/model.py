@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
+
 from fdastats._runtime import each
 from fdastats._types import Floats
-from fdastats.components.family import Gaussian
+from fdastats.components.family import Gaussian, Readings
 from fdastats.components.functions import Spline
-from fdastats.components.posterior import SubjectSums
 from fdastats.data.sample import PIECE_ROWS, Sample
 
 Result = TypeVar("Result")
@@ -48,10 +49,23 @@ class LatentModel:
             expected += (covariates - self.covariate_means) @ self.effects
         return expected
 
-    def sums(self, part: Sample) -> SubjectSums:
-        """The sums of a run of subjects."""
-        return self.family.sums(part, self.population(part.time, part.covariates), self.loadings(part.time))
+    def noise_variance(self, time: Floats, curve: Floats) -> Floats:
+        """Of a reading at each time, where its subject's curve has that value."""
+        if self.family.by_level is None:
+            return self.family.variance(time)
+        level = self.family.level(time, curve - self.mean(time), (self.loadings(time) ** 2).sum(axis=1))
+        return self.family.variance_at(time, level)
 
-    def over(self, sample: Sample, work: Callable[[SubjectSums], Result]) -> list[Result]:
-        """`work` on the sums of each run of subjects."""
-        return list(each(lambda run: work(self.sums(sample.part(run))), pieces_for(sample, self.rank)))
+    def unweighed(self, part: Sample) -> Readings:
+        """A run of subjects' readings, all trusted, and with the noise variance of their times."""
+        offsets = (part.covariates - self.covariate_means) @ self.effects
+        rows = part.with_values(part.value - self.mean(part.time) - offsets)
+        return Readings(rows, self.loadings(part.time), offsets, self.family.variance(part.time), np.ones(part.n_rows))
+
+    def over(self, sample: Sample, work: Callable[[Readings], Result]) -> list[Result]:
+        """`work` on each run of subjects' readings, with the weights that the family gives them."""
+
+        def of_run(run: slice) -> Result:
+            return work(self.family.weighed(self.unweighed(sample.part(run))))
+
+        return list(each(of_run, pieces_for(sample, self.rank)))

@@ -5,7 +5,7 @@ precision W. Everything follows from F'WF and F'Wr, so nothing larger than z's c
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -15,13 +15,18 @@ from scipy.linalg import lapack
 from fdastats._runtime import added, each
 from fdastats._types import Floats, Ints
 from fdastats.components import _subjects
+from fdastats.data.sample import Sample
 
 _LAPACK_SIZE = 40  # from here on, a call to LAPACK for each subject beats the plain loop
 
 
+def _is_heavy(left: Floats, right: Floats, starts: Ints) -> bool:
+    return left.size * right.shape[1] > _LAPACK_SIZE**3 / 4 * len(starts)
+
+
 def cross_products(left: Floats, right: Floats, starts: Ints) -> Floats:
     """Each subject's left' right."""
-    if left.size * right.shape[1] < _LAPACK_SIZE**3 * len(starts):
+    if not _is_heavy(left, right, starts):
         return _subjects.cross_products(left, right, starts)
     return np.array([left[first:stop].T @ right[first:stop] for first, stop in pairwise(starts)])
 
@@ -68,6 +73,14 @@ class Posterior:
         """Designs by K by K."""
         return self.root.swapaxes(1, 2) @ self.root
 
+    def at_rows(self, loadings: Floats, starts: Ints) -> tuple[Floats, Floats]:
+        """The mean and the variance of F z at each row of F."""
+        mean = np.einsum("ij,ij->i", loadings, self.mean.repeat(np.diff(starts), axis=0))
+        if not _is_heavy(loadings, loadings, starts):
+            return mean, _subjects.row_variances(loadings, np.ascontiguousarray(self.root), starts)
+        white = [loadings[first:stop] @ root.T for root, (first, stop) in zip(self.root, pairwise(starts))]
+        return mean, (np.concatenate(white) ** 2).sum(axis=1)
+
     @cached_property
     def log_ratio(self) -> Floats:
         """Each subject's log-likelihood of the last column, less that under noise alone."""
@@ -82,32 +95,40 @@ class SubjectSums:
 
     Attributes
     ----------
-    counts : array
-        Each subject's readings.
-    log_variances : float
-        The sum of the log noise variances.
+    counts, log_variances : array
+        Each subject's number of readings, and the sum of their log noise variances.
     """
 
     gram: Floats
     cross: Floats
     squares: Floats
     counts: Floats
-    log_variances: float = 0.0
+    log_variances: Floats | float = 0.0
 
     @classmethod
-    def of(
-        cls, loadings: Floats, residuals: Floats, starts: Ints, weights: Floats | None = None
-    ) -> "SubjectSums":
-        """From the rows of F, r and W."""
+    def of(cls, loadings: Floats, residuals: Floats, starts: Ints) -> "SubjectSums":
+        """From the rows of F and r, at a noise variance of 1."""
         rows = np.column_stack([loadings, residuals])
-        sums = cross_products(rows, rows if weights is None else rows * weights[:, None], starts)
+        sums = cross_products(rows, rows, starts)
         return cls(sums[:, :-1, :-1], sums[:, :-1, -1:], sums[:, -1, -1], np.diff(starts))
+
+    @classmethod
+    def weighted(cls, loadings: Floats, residuals: Sample, variances: Floats, trust: Floats) -> "SubjectSums":
+        """With these noise variances, and with each reading counted `trust` times."""
+        root = np.sqrt(trust / variances)
+        sums = cls.of(loadings * root[:, None], residuals.value * root, residuals.starts)
+        counts, log_variances = map(residuals.per_subject, (trust, trust * np.log(variances)))
+        return replace(sums, counts=counts, log_variances=log_variances)
 
     def posterior(self, scale: float = 1.0, rank: int | None = None) -> Posterior:
         return Posterior.of(self.gram[:, :rank, :rank] / scale, self.cross[:, :rank] / scale)
 
     def log_likelihood(self, scale: float = 1.0, rank: int | None = None) -> float:
-        return self._total(self.posterior(scale, rank), scale)
+        return float(self._by_subject(self.posterior(scale, rank), scale).sum())
+
+    def log_likelihoods(self) -> Floats:
+        """By subject."""
+        return self._by_subject(self.posterior(), 1.0)
 
     def scale_scores(
         self, scale: float = 1.0, rank: int | None = None
@@ -119,11 +140,11 @@ class SubjectSums:
         noise = self.squares / scale - np.einsum("ij,ij->i", white, white) - np.einsum("ij,ij->i", z, z)
         spare = self.counts - z.shape[1]
         observed = trace - squares + noise - 2 * np.einsum("ij,ijk,ik->i", z, covariance, z)
-        return self._total(posterior, scale), (noise - spare - trace) / 2, observed / 2, (spare + squares) / 2
+        return float(self._by_subject(posterior, scale).sum()), (noise - spare - trace) / 2, observed / 2, (spare + squares) / 2
 
-    def _total(self, posterior: Posterior, scale: float) -> float:
-        noise = self.counts.sum() * math.log(2 * math.pi * scale) + self.log_variances
-        return float(posterior.log_ratio.sum() - (noise + self.squares.sum() / scale) / 2)
+    def _by_subject(self, posterior: Posterior, scale: float) -> Floats:
+        noise = self.counts * math.log(2 * math.pi * scale) + self.log_variances + self.squares / scale
+        return posterior.log_ratio - noise / 2
 
 
 def best_scale(

@@ -32,7 +32,7 @@ class Scores:
 
     @classmethod
     def of(cls, sample: Sample, estimate: Estimate, method: str) -> "Scores":
-        latent = np.concatenate(estimate.model.over(sample, lambda sums: sums.posterior().mean))
+        latent = np.concatenate(estimate.model.over(sample, lambda readings: readings.sums.posterior().mean))
         if method == "integral" and sample.n_rows:
             return cls(_integral_scores(sample, estimate), latent)
         return cls(latent @ estimate.components.projection[:, : estimate.retained], latent)
@@ -58,7 +58,10 @@ def _integral_scores(sample: Sample, estimate: Estimate) -> Floats:
         left = np.where(begins, 0, (times + np.roll(times, 1)) / 2)
         right = np.where(np.roll(begins, -1), 1, np.roll(left, -1))
         which = np.cumsum(is_new) - 1
-        residuals = part.value - estimate.model.population(part.time, part.covariates)
+        readings = estimate.model.family.weighed(estimate.model.unweighed(part))
+        residuals = readings.rows.value
+        if not (readings.trust == 1).all():  # a gross error gives way to what was expected there
+            residuals = residuals - (1 - readings.trust) * readings.left_out[0]
         weighted = ((right - left) / np.bincount(which))[which] * residuals
         return part.per_subject(functions(part.time) * weighted[:, None])
 
@@ -68,7 +71,7 @@ def _integral_scores(sample: Sample, estimate: Estimate) -> Floats:
 def latent_covariances(sample: Sample, model: LatentModel) -> Floats:
     """The covariance of each subject's z given its visits."""
     table_fits("The score covariances", sample.n_subjects, model.rank**2)
-    return np.concatenate(model.over(sample, lambda sums: sums.posterior().covariance))
+    return np.concatenate(model.over(sample, lambda readings: readings.sums.posterior().covariance))
 
 
 def _blocks(count: int, cells: int) -> list[slice]:

@@ -4,7 +4,7 @@ The values are X b + Z c + noise. X holds the blocks of fixed coefficients (the 
 covariates), Z the splines of a subject's own curve, and W the rows' weights.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from fdastats._runtime import added, each
 from fdastats._types import Floats, Ints
 from fdastats.basis.splines import BSpline
+from fdastats.components.family import Gaussian
 from fdastats.data.sample import Sample
 from fdastats.likelihood import _loops
 
@@ -113,17 +114,33 @@ class Design:
 
     Attributes
     ----------
-    weights : array
-        Each row's weight: the inverse of its noise variance, up to a constant.
-    count : float
-        The number of readings.
+    family : Gaussian
+        The noise, at an average variance of 1.
+    trust : array
+        Each reading's weight, which falls from 1 to 0 for a gross error.
     """
 
     sample: Sample
     mean_basis: BSpline
     basis: BSpline
-    weights: Floats = field(repr=False)
-    count: float
+    family: Gaussian
+    trust: Floats
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self.trust / self.family.variance(self.sample.time)
+
+    @cached_property
+    def count(self) -> float:
+        """The number of readings."""
+        return float(self.trust.sum())
+
+    def with_family(self, family: Gaussian, trust: Floats) -> "Design":
+        """The design with other noise. It keeps its sums if the weights stay."""
+        design = replace(self, family=family, trust=trust)
+        if np.array_equal(design.weights, self.weights):
+            vars(design).update(vars(self) | {"family": family})
+        return design
 
     @cached_property
     def pieces(self) -> list[Piece]:

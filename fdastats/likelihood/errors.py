@@ -59,7 +59,8 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     # proportion to their serial share they get the errors of an unconstrained estimate.
     of_loadings = scaling.scale**2 * ((state.covariance.loadings.values @ duals) ** 2).sum(axis=0) / values
     serial_share = (1 - of_loadings).clip(0) * bool(state.covariance.serial.kinds)
-    information, inflation, dof = _variance_information(state, components.projection / np.sqrt(values))
+    to_scores = scaling.scale * state.covariance.factor.T @ duals / np.sqrt(values)
+    information, inflation, dof = _variance_information(state, to_scores)
     coupling = np.sqrt(
         np.outer(values, values) / np.maximum(information * (1 - state.derivatives.lost / n), 1)
     )
@@ -129,7 +130,7 @@ def _variance_information(state: State, to_scores: Floats) -> tuple[Floats, Floa
     information, of_noise, observed, fourth = added(subject_sums(state, of_piece))
     inflation = np.maximum(observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-300), 1)
     # Only the excess over the model's variance is estimated, and often from a few subjects.
-    dof = X.get("kdof", 2) * observed**2 / np.maximum(fourth * (1 - 1 / inflation) ** 2, 1e-300)
+    dof = X.get("kdof", 2) * observed**2 / (fourth * (1 - 1 / inflation) ** 2 + 1e-12 * observed**2 + 1e-300)
     return information, inflation, dof.clip(1)
 
 

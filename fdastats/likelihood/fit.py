@@ -9,6 +9,8 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from fdastats._options import MAX_COMPONENTS
 from fdastats._types import Ints
+from fdastats.basis import gross
+from fdastats.components.family import Gaussian
 from fdastats.basis.splines import BSpline
 from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Estimate, Options, Uncertainty, parameter_counts
@@ -19,7 +21,7 @@ from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky, root
 from fdastats.likelihood.priors import Prior
-from fdastats.likelihood.readings import latent_model
+from fdastats.likelihood.readings import latent_model, subject_sums
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
@@ -56,7 +58,9 @@ class LikelihoodEstimate(Estimate):
     def state(self, sample: Sample) -> State:
         """The fitted model, with the likelihood of `sample`."""
         bases = self.mean_basis, self.mean_basis if self.basis == self.mean_basis else self.basis
-        design = Design(self.scaling.apply(sample), *bases, np.ones(sample.n_rows), sample.n_rows)
+        trust = np.concatenate(self.model.over(sample, lambda readings: readings.trust))
+        family = replace(self.model.family.scaled(1 / self.scaling.scale), sigma2=1.0)
+        design = Design(self.scaling.apply(sample), *bases, family, trust)
         mean, *loadings = self.priors
         return State(Restricted(Marginal(design, self.covariance), mean.root), mean, loadings)
 
@@ -68,16 +72,16 @@ class LikelihoodEstimate(Estimate):
         return _estimate(state, self.scaling, self.components.grid, self.retained)
 
 
-def fit(sample: Sample, options: Options) -> LikelihoodEstimate:
+def fit(sample: Sample, options: Options, robust: bool, changing_noise: bool) -> LikelihoodEstimate:
     """Find the best spline model, and decompose the covariance of its subjects' curves."""
-    scaling, grid = Scaling.of(sample), options.grid
-    standard = scaling.apply(sample)
-    basis = knots.first_basis(
-        standard, *((0, 1) if grid is None else (min(0, grid.points[0]), max(1, grid.points[-1])))
-    )
-    state = search.best_model(
-        search.first_state(Design(standard, basis, basis, np.ones(sample.n_rows), sample.n_rows))
-    )
+    step, grid = gross.resolution(sample.value) if robust else 0, options.grid
+    kept = ~gross.beyond_fence(sample.time, sample.value, step) if robust else np.ones(sample.n_rows, bool)
+    scaling = Scaling.of(sample, kept)
+    family = Gaussian(1.0, gross=gross.GrossErrors(step / scaling.scale) if robust else None)
+    ends = (0, 1) if grid is None else (min(0, grid.points[0]), max(1, grid.points[-1]))
+    basis = knots.first_basis(sample, *ends)
+    design = Design(scaling.apply(sample), basis, basis, family, 1.0 * kept)
+    state = search.best_model(search.first_state(design), changing_noise)
     if not state.converged:
         warnings.warn(
             "The likelihood fit did not converge, so its estimates may be poor. Compare it with its local_linear.",
@@ -100,7 +104,7 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
 
     # One EM step with no structure gives the mean and covariance of the subjects' own posteriors. That is
     # plain PCA when curves are complete and precise, and close to the model when they are sparse.
-    latent = np.concatenate(model.over(sample, lambda sums: sums.posterior().mean))
+    latent = np.concatenate(subject_sums(state, lambda sums: sums.posterior().mean))
     n, shift = sample.n_subjects, latent.mean(axis=0)
     change = (2 * factor.T @ at.by_matrix @ factor - n * np.outer(shift, shift)) / max(n - at.lost, 1)
     mean = model.mean.like(model.mean.coefficients + design.lift @ factor @ shift)

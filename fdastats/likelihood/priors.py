@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
+from scipy import special
 
-from fdastats._types import Floats
+from fdastats._types import Floats, Ints
 from fdastats.basis.splines import BSpline
 from fdastats.likelihood.linear import Cholesky
 
@@ -23,6 +24,7 @@ _SIZES = np.array(
 )  # prior variances, relative to the function's mean square
 _FREQUENCIES = np.pi * 2 ** np.arange(0, 3.1, X.get("fs", 0.5))  # from half a cycle to four
 _PURE, _PURE_FREQUENCIES = X.get("pure", 2.5), np.pi * np.arange(1, 8.1, X.get("ps", 0.25))
+_FIRST_SIZE, _SHORTLIST, _SHARPER, _UNLIKELY = 3.0, X.get("short", 10), X.get("temper", 1), 0.02
 _JITTER = 1e-9  # keeps the smoothest covariances invertible
 
 
@@ -72,7 +74,7 @@ def _polynomials(basis: BSpline) -> Floats:
     return (shapes + _JITTER * np.eye(len(basis)))[: X.get("poly", 4)]
 
 
-@lru_cache(maxsize=3)
+@lru_cache(maxsize=4)
 def _shapes(basis: BSpline) -> Floats:
     """The family, at a variance of 1. Length scales go down to the closest knots."""
     octaves = np.log2(1 / np.diff(basis.breaks).min()) + 0.01
@@ -117,46 +119,66 @@ class Prior:
         return self.whitener.T @ (self.whitener @ coefficients)
 
 
-def best_prior(
-    basis: BSpline, information: Floats, score: Floats, square: float, shared: Floats, average: bool
-) -> Prior:
-    """The prior for a function whose log-likelihood is ``score'c - c' information c / 2``.
+@dataclass(frozen=True)
+class Candidates:
+    """The likeliest priors of a function, given pseudo-observations z = root' coefficients + unit noise.
 
-    Candidates are scaled to the function's mean `square`, and the covariance `shared` is added to each.
+    Attributes
+    ----------
+    covariances, factors, weights : array
+        Of each candidate: its covariance, the Cholesky factor of that of z, and its posterior probability.
+    log_bayes_factor : float
+        Of the whole family, against the `shared` covariance alone.
     """
-    shapes = _shapes(basis)
-    sizes = _SIZES * max(square, 1e-3 * len(score) / np.trace(information))
-    # Pseudo-observations z = root' coefficients + unit noise carry the same information.
-    values, vectors = np.linalg.eigh(information)
-    informed = values > 1e-13 * values[-1]
-    root = vectors[:, informed] * np.sqrt(values[informed])
-    z = vectors[:, informed].T @ score / np.sqrt(values[informed])
-    seen, count = root.T @ shapes @ root, len(z)
-    # Bordering each covariance with z makes one Cholesky factor give both terms of the likelihood.
-    bordered = np.empty((len(sizes), len(seen), count + 1, count + 1))
-    np.multiply(sizes[:, None, None, None], seen, out=bordered[..., :count, :count])
-    common = root.T @ shared @ root
-    bordered[..., :count, :count] += common + np.diag(1 + 1e-12 * np.diag(common))
-    bordered[..., count, :count] = bordered[..., :count, count] = z
-    bordered[..., count, count] = 2 * z @ z + 1
-    factor = np.linalg.cholesky(bordered)
-    log_det = np.log(np.diagonal(factor, axis1=2, axis2=3)[..., :count]).sum(axis=2)
-    deviance = 2 * log_det + (factor[..., count, :count] ** 2).sum(axis=2)
-    weights = np.exp((deviance.min() - deviance) / 2 * X.get("temper", 1))
-    likely = np.nonzero(weights > 0.02 if average else weights == 1)
-    weights = weights[likely] / weights[likely].sum()
-    covariances = sizes[likely[0], None, None] * shapes[likely[1]] + shared
-    if not average:
-        return Prior.of(covariances[0])
-    # The one prior whose posterior mean is the candidates' average has their average posterior covariance.
-    whiteners = np.array([Cholesky(lower[:count, :count]).whitener for lower in factor[likely]])
-    half = covariances @ root @ whiteners.swapaxes(1, 2)
-    posterior, gain, precision = (
-        np.tensordot(weights, each, 1)
-        for each in (
-            covariances - half @ half.swapaxes(1, 2),
-            half @ whiteners,
-            whiteners.swapaxes(1, 2) @ whiteners,
-        )
-    )
-    return Prior.of(posterior + gain @ Cholesky.of(precision).solve(gain.T))
+
+    root: Floats
+    covariances: Floats
+    factors: Floats
+    weights: Floats
+    log_bayes_factor: float
+
+    @classmethod
+    def of(cls, basis: BSpline, information: Floats, score: Floats, square: float, shared: Floats) -> "Candidates":
+        """For a function whose log-likelihood is ``score'c - c' information c / 2``.
+
+        The family is scaled to the function's mean `square`, and the covariance `shared` is added to each.
+        """
+        shapes, square = _shapes(basis), max(square, 1e-3 * len(score) / np.trace(information))
+        values, vectors = np.linalg.eigh(information)
+        informed = values > 1e-13 * values[-1]
+        root = vectors[:, informed] * np.sqrt(values[informed])
+        z, count = vectors[:, informed].T @ score / np.sqrt(values[informed]), root.shape[1]
+        seen, common = square * root.T @ shapes @ root, root.T @ shared @ root
+        common += np.diag(1 + 1e-12 * np.diag(common))
+
+        def log_likelihoods(which: Ints, sizes: Floats) -> tuple[Floats, Floats]:
+            """Bordering each covariance with z makes one Cholesky factor give both terms of the likelihood."""
+            bordered = np.empty((len(which), count + 1, count + 1))
+            bordered[:, :count, :count] = sizes[:, None, None] * seen[which] * (1 + 1e-12 * np.eye(count)) + common
+            bordered[:, count, :count] = bordered[:, :count, count] = z
+            bordered[:, count, count] = 2 * z @ z + 1
+            factors = np.linalg.cholesky(bordered)
+            log_det = np.log(np.einsum("ijj->ij", factors)[:, :count]).sum(axis=1)
+            return -log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2, factors[:, :count, :count]
+
+        # Every shape is tried at one size, and the best of them at all.
+        *first, without = log_likelihoods(np.r_[: len(shapes), 0], np.r_[np.full(len(shapes), _FIRST_SIZE), 0])[0]
+        which, sizes = (x.ravel() for x in np.meshgrid(np.argsort(np.round(first, 6), kind="stable")[-_SHORTLIST:], _SIZES))
+        logs, factors = log_likelihoods(which, sizes)
+        weights = (np.exp(_SHARPER * (logs - logs.max())) - _UNLIKELY).clip(0)
+        likely = np.flatnonzero(weights)
+        covariances = square * sizes[likely, None, None] * shapes[which[likely]] + shared
+        log_factor = special.logsumexp(logs) - np.log(len(shapes) * len(_SIZES)) - without
+        return cls(root, covariances, factors[likely], weights[likely] / weights.sum(), float(log_factor))
+
+    def best(self) -> Prior:
+        """Where the data cannot tell priors apart, the first, which is smallest."""
+        return Prior.of(self.covariances[np.argmax(self.weights > 0.999 * self.weights.max())])
+
+    def average(self) -> Prior:
+        """The one prior whose posterior mean is the candidates' average: it has their average posterior covariance."""
+        whiteners = np.array([Cholesky(lower).whitener for lower in self.factors])
+        half = self.covariances @ self.root @ whiteners.swapaxes(1, 2)
+        terms = self.covariances - half @ half.swapaxes(1, 2), half @ whiteners, whiteners.swapaxes(1, 2) @ whiteners
+        posterior, gain, precision = (np.tensordot(self.weights, term, 1) for term in terms)
+        return Prior.of(posterior + gain @ Cholesky.of(precision).solve(gain.T))

@@ -1,16 +1,17 @@
 """What the model at one state makes of each reading and each subject."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fdastats._runtime import each
 from fdastats._types import Floats
-from fdastats.components.family import Gaussian
+from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
-from fdastats.components.model import LatentModel
+from fdastats.components.model import LatentModel, pieces_for
 from fdastats.components.posterior import SubjectSums
-from fdastats.components.prediction import deviations
 from fdastats.likelihood.scoring import State
 
 
@@ -18,27 +19,40 @@ def latent_model(state: State) -> LatentModel:
     """The model for standardised values and covariates."""
     design, fixed = state.design, state.likelihood.fixed
     mean, effects = Spline(design.mean_basis, fixed[design.mean]), fixed[design.effects]
-    loadings = Spline(design.basis, state.covariance.factor)
-    return LatentModel(mean, effects, np.zeros(len(effects)), loadings, Gaussian(state.covariance.sigma2))
+    family = replace(design.family, sigma2=state.covariance.sigma2)
+    return LatentModel(mean, effects, np.zeros(len(effects)), Spline(design.basis, state.covariance.factor), family)
+
+
+def _over(state: State, work: Callable[[slice, Readings], Any]) -> list[Any]:
+    model, sample = latent_model(state), state.design.sample
+    return list(each(lambda run: work(run, model.unweighed(sample.part(run))), pieces_for(sample, model.rank)))
+
+
+def as_weighted(state: State, run: slice, readings: Readings) -> Readings:
+    """The readings with the weights that the design gives them."""
+    return replace(readings, trust=state.design.trust[state.design.sample.rows(run)])
+
+
+def by_row(state: State, work: Callable[[slice, Readings], Sequence[Floats]]) -> list[Floats]:
+    """The columns that `work` makes of each run's readings, all of them trusted, joined over the runs."""
+    return [np.concatenate(column) for column in zip(*_over(state, work))]
 
 
 def subject_sums(state: State, work: Callable[[SubjectSums], Any]) -> list[Any]:
     """`work` on the sums of each run of subjects."""
-    return latent_model(state).over(state.design.sample, work)
+    return _over(state, lambda run, readings: work(as_weighted(state, run, readings).sums))
 
 
-def by_subject(state: State) -> Floats:
+def log_likelihoods(state: State) -> Floats:
     """Each subject's log-likelihood."""
-    model = latent_model(state)
-    noise = state.design.sample.visits * np.log(state.covariance.sigma2)
-    return (
-        np.concatenate(model.over(state.design.sample, lambda s: s.posterior().log_ratio - s.squares / 2))
-        - noise / 2
-    )
+    return np.concatenate(subject_sums(state, SubjectSums.log_likelihoods))
 
 
 def residuals(state: State) -> Floats:
-    model, sample = latent_model(state), state.design.sample
-    latent = np.concatenate(model.over(sample, lambda s: s.posterior().mean))
-    own = deviations(model.loadings, sample.time, latent, sample.per_row(np.arange(sample.n_subjects)))
-    return sample.value - model.population(sample.time, sample.covariates) - own
+    """V^-1 times the residuals from the population's curve, as if every reading were trusted, and cut off far out."""
+
+    def of_run(run: slice, readings: Readings) -> list[Floats]:
+        readings = as_weighted(state, run, readings)
+        return [readings.studentized.clip(-6, 6) / np.sqrt(readings.variances + readings.left_out[1])]
+
+    return by_row(state, of_run)[0]

@@ -1,9 +1,10 @@
 """From the user's units to standardised values and covariates, and back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from fdastats._types import Floats
-from fdastats.components.family import Gaussian
 from fdastats.components.model import LatentModel
 from fdastats.data.sample import Sample
 
@@ -18,8 +19,10 @@ class Scaling:
     covariate_scales: Floats
 
     @classmethod
-    def of(cls, sample: Sample) -> "Scaling":
-        return cls(*sample.moments, sample.covariates.mean(axis=0), sample.covariates.std(axis=0))
+    def of(cls, sample: Sample, kept: np.ndarray) -> "Scaling":
+        """The values' are those of the rows that are `kept`."""
+        values = sample.value[kept]
+        return cls(float(values.mean()), float(values.std()), sample.covariates.mean(axis=0), sample.covariates.std(axis=0))
 
     def apply(self, sample: Sample) -> Sample:
         covariates = (sample.covariates - self.covariate_means) / self.covariate_scales
@@ -32,5 +35,5 @@ class Scaling:
             self.scale * model.effects / self.covariate_scales,
             self.covariate_means,
             model.loadings.like(self.scale * model.loadings.coefficients),
-            Gaussian(self.scale**2 * model.family.sigma2),
+            model.family.scaled(self.scale),
         )

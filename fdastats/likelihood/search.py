@@ -1,19 +1,19 @@
 """Choosing the model: its knots, rank and serial terms. A change is kept if it raises the evidence."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from fdastats._runtime import progress
 from fdastats._types import Floats
-from fdastats.likelihood import knots
+from fdastats.likelihood import knots, noise
 from fdastats.likelihood.covariance import Covariance, Loadings, Noise, Serial
 from fdastats.likelihood.design import Design, lift
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.priors import SERIAL, X, matern52, process, serial_kernels
-from fdastats.likelihood.readings import by_subject, residuals
+from fdastats.likelihood.readings import log_likelihoods, residuals
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
 from fdastats.likelihood.smoothness import loading_prior, mean_prior, retuned, tuned
@@ -21,6 +21,7 @@ from fdastats.likelihood.smoothness import loading_prior, mean_prior, retuned, t
 MOST_RANK = 12
 _ROUGH = 0.1  # the tolerance of log-likelihoods while models are compared
 _TRIAL_STEPS = 8
+_MOST_ROUNDS = 5
 _LOADING_PENALTY = X.get("lp", 4.0)  # in log evidence, for the choice of a loading's prior
 _SERIAL_PENALTY = X.get("sp", 4.0)  # the same for each serial term's variance
 
@@ -44,8 +45,8 @@ def is_better(trial: State, current: State, margin: float = _ROUGH) -> bool:
         np.sign(trial.covariance.rank - current.covariance.rank),
     )
     if extra * (lead - margin) > 0 and current.design.sample.n_subjects >= 10:
-        gains = np.sort(extra * (by_subject(trial) - by_subject(current)))
-        lead -= extra * (gains[-2:].sum() - 2 * gains[-3])
+        gains = np.sort(extra * (log_likelihoods(trial) - log_likelihoods(current)))
+        lead -= extra * (gains - gains[-3]).clip(0).sum()
     return bool(lead > margin)
 
 
@@ -76,22 +77,39 @@ def first_state(design: Design) -> State:
     return settled(tuned(design, Covariance(Loadings(loadings), nothing, noise)))
 
 
-def best_model(state: State) -> State:
-    """Try each kind of change in turn, until none helps."""
-    moves: list[Callable[[State], State | None]]
-    moves = [_finer_mean, _one_more, _finer_curves, _with_serial, _fewer, _without_serial]
-    turn = failures = 0
+def best_model(state: State, changing_noise: bool) -> State:
+    """Find the structure, then judge the readings by it, in turn until the same readings are trusted."""
     with progress("Likelihood fit: models tried") as bar:
-        for _ in range(200):
-            trial = moves[turn % len(moves)](state)
-            bar.update(trial is not None)
-            if trial and is_better(trial, state):
-                state, failures = trial, 0
-            else:
-                turn, failures = turn + 1, failures + 1
-            if failures == len(moves):
+        for _ in range(_MOST_ROUNDS):
+            state, changed = noise.with_levels_and_errors(_searched(state, changing_noise, bar), changing_noise)
+            if not changed:
                 break
-        return retuned(state, X.get("avg", True)).optimised(1e-2).unpenalised()
+            state = settled(state.optimised(1, _TRIAL_STEPS))
+        return retuned(state, average=True).optimised(1e-2).unpenalised()
+
+
+def _searched(state: State, changing_noise: bool, bar: Any) -> State:
+    """Try each kind of change in turn, for as long as it helps, until none does."""
+
+    def with_noise(state: State) -> State:
+        for _ in range(_MOST_ROUNDS * changing_noise):
+            if not (moved := noise.with_changing_noise(state)):
+                break
+            state = settled(moved)
+        return state
+
+    moves = [_finer_mean, _one_more, _finer_curves, _with_serial, _fewer, _without_serial]
+    state, turn, failures = with_noise(state), 0, 0
+    for _ in range(30 * len(moves)):
+        trial = moves[turn % len(moves)](state)
+        bar.update(trial is not None)
+        if trial and is_better(trial, state):
+            state, failures = with_noise(trial), 0
+        else:
+            turn, failures = turn + 1, failures + 1
+        if failures == len(moves):
+            break
+    return state
 
 
 def settled(state: State) -> State:

@@ -8,7 +8,7 @@ from fdastats._types import Floats
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
-from fdastats.likelihood.priors import Prior, X, best_prior, matern52, process
+from fdastats.likelihood.priors import Candidates, Prior, X, matern52, process
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
 
@@ -43,7 +43,8 @@ def mean_prior(marginal: Marginal, average: bool = False) -> Prior:
     rough = process(design.mean_basis, matern52, 0.05) * design.total[-1, -1] / design.count
     pilot = rough @ np.linalg.solve(information @ rough + np.eye(len(rough)), score)
     shared = np.full(information.shape, 100 * (1 + pilot.mean() ** 2))
-    return best_prior(design.mean_basis, information, score, float(pilot.var()), shared, average)
+    candidates = Candidates.of(design.mean_basis, information, score, float(pilot.var()), shared)
+    return candidates.average() if average else candidates.best()
 
 
 def loading_prior(state: State, k: int, average: bool = False) -> Prior:
@@ -51,4 +52,5 @@ def loading_prior(state: State, k: int, average: bool = False) -> Prior:
     at, block, loadings = state.derivatives, state.blocks[k], state.covariance.loadings.values
     information, own, others = at.information[block, block], loadings[k], np.delete(loadings, k, axis=0)
     score, square = information @ own + at.gradient[block], own @ state.design.gram @ own
-    return best_prior(state.design.basis, information, score, square, _MIXING * others.T @ others, average)
+    candidates = Candidates.of(state.design.basis, information, score, square, _MIXING * others.T @ others)
+    return candidates.average() if average else candidates.best()

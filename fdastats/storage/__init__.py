@@ -19,6 +19,7 @@ from statsmodels.iolib.openfile import get_file_obj
 from fdastats import basis
 from fdastats.basis.base import Derivative
 from fdastats.basis.curves import Curves, CurvesPCA
+from fdastats.basis.gross import GrossErrors
 from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Options, Uncertainty
 from fdastats.components.family import Gaussian
@@ -152,7 +153,7 @@ register(grid=Grid, spline=Spline, latent_model=LatentModel, gaussian=Gaussian, 
 register(options=Options, scores=Scores, uncertainty=Uncertainty, sandwich=Sandwich)
 register(local_estimate=LocalEstimate, smoothing=Smoothing, weighting=Weighting, rates=Rates)
 register(likelihood_estimate=LikelihoodEstimate, scaling=Scaling, prior=Prior, covariance=Covariance)
-register(loadings=Loadings, serial=Serial, noise=Noise)
+register(gross_errors=GrossErrors, loadings=Loadings, serial=Serial, noise=Noise)
 register(curves_pca=CurvesPCA, derivative_basis=Derivative)
 register(**{f"{name.lower()}_basis": getattr(basis, name) for name in basis.__all__ if name != "Basis"})
 define("curves", Curves, lambda c: {"basis": c.basis, "coefficients": c.coefficients, "axis": c._axis})

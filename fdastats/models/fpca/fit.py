@@ -10,6 +10,7 @@ import pandas as pd
 from fdastats._runtime import threads
 from fdastats._types import Floats
 from fdastats.components import prediction
+from fdastats.components.checks import Checks
 from fdastats.components.estimate import Estimate, Options, Uncertainty
 from fdastats.components.prediction import PredictionErrors, Scores
 from fdastats.data.sample import Sample
@@ -117,6 +118,11 @@ class Fit:
         with threads(self.n_jobs):
             subject = sample.per_row(np.arange(sample.n_subjects))
             return self.curves_at(sample.time, sample.covariates, subject, self.scores)
+
+    @cached_property
+    def checks(self) -> Checks:
+        with threads(self.n_jobs):
+            return Checks.of(self.estimate.model, self.sample)
 
     @cached_property
     def local(self) -> "Fit | str | None":

@@ -22,6 +22,7 @@ from fdastats.models.fpca.results import FPCAResults
 from fdastats.models.options import read_bandwidth, read_grid, read_n_components, read_weighting
 from fdastats.report.fpca_summary import rates_table
 
+_METHODS = ("likelihood", "local-linear")
 _LOCAL_DEFAULTS: dict[str, Any] = {
     "weighting": "optimal",
     "bandwidth": "cv",
@@ -107,7 +108,7 @@ class FPCA(CurveModel):
 
     def fit(
         self,
-        method: str = "local-linear",
+        method: str | None = None,
         n_components: int | float | str | None = None,
         weighting: Any = None,
         bandwidth: Any = None,
@@ -116,17 +117,20 @@ class FPCA(CurveModel):
         grid: Any = None,
         score_method: str = "conditional",
         n_jobs: int | None = None,
+        robust: bool | None = None,
+        noise: str | None = None,
         **unknown: Any,
     ) -> FPCAResults:
         """Estimate the mean, the components, the noise variance and the scores.
 
-        `weighting`, `bandwidth`, `kernel` and `center` belong to the local-linear method.
+        `weighting`, `bandwidth`, `kernel` and `center` belong to the local-linear method, and giving one
+        selects it. `robust` and `noise` belong to the likelihood method.
 
         Parameters
         ----------
-        method : {'local-linear', 'likelihood'}
-            Kernel smoothing of the values and their products, or a penalised Gaussian model. The
-            first is faster and has the paper's theory; the second is more accurate.
+        method : {'likelihood', 'local-linear'}, default 'likelihood'
+            A latent Gaussian model with nothing to tune, or the paper's kernel smoothing of the values and
+            their products.
         n_components : int, float or {'aic', 'bic'}, optional
             A count, or a share of variance between 0 and 1. By default, as many as the data support.
         weighting : {'optimal', 'obs', 'subj'} or (Series, Series), default 'optimal'
@@ -146,13 +150,16 @@ class FPCA(CurveModel):
             The expected scores given a subject's visits, or the paper's integral, for dense curves.
         n_jobs : int, optional
             The most threads to use; by default the available cores. It never changes a result.
+        robust : bool, default True
+            Give gross errors no weight, and list them in the results' `outliers`.
+        noise : {'auto', 'constant'}, default 'auto'
+            Let the noise variance change with time and with the curve's level, if the data show that it does.
 
         Returns
         -------
         FPCAResults
         """
         self._refuse_unknown(self.fit, unknown)
-        one_of("method", method, ["local-linear", "likelihood"])
         local: dict[str, Any] = {
             "weighting": weighting,
             "bandwidth": bandwidth,
@@ -160,14 +167,16 @@ class FPCA(CurveModel):
             "center": center,
         }
         local = {name: value for name, value in local.items() if value is not None}
-        if local and method != "local-linear":
-            raise ValueError(
-                f"{', '.join(local)}: only method='local-linear' takes this. method={method!r} learns its "
-                "smoothness and weights from the data, so leave it out."
-            )
+        method = one_of("method", ("local-linear" if local else "likelihood") if method is None else method, _METHODS)
+        own = [name for name, value in {"robust": robust, "noise": noise}.items() if value is not None]
+        if foreign := local if method == "likelihood" else own:
+            other = _METHODS[method == "likelihood"]
+            raise ValueError(f"{', '.join(foreign)}: only method={other!r} takes this. Leave it out, or use that.")
         local = _LOCAL_DEFAULTS | local
-        if not isinstance(local["center"], bool | np.bool_):
-            raise ValueError(f"center must be True or False, not {center!r}.")
+        for name, switch in {"center": center, "robust": robust}.items():
+            if not isinstance(switch, bool | np.bool_ | None):
+                raise ValueError(f"{name} must be True or False, not {switch!r}.")
+        changing_noise = one_of("noise", "auto" if noise is None else noise, ["auto", "constant"]) == "auto"
         study, axis = self._data("Fitting"), self._reader.axis
         chosen_kernel = Kernel.named(local["kernel"])
         half_widths, rule = read_bandwidth(local["bandwidth"], chosen_kernel, axis.length)
@@ -178,7 +187,7 @@ class FPCA(CurveModel):
         options = Options(read_n_components(n_components), unit_grid, score_method)
         with threads(n_jobs):
             estimate: Estimate = (
-                likelihood.fit(study.sample, options)
+                likelihood.fit(study.sample, options, robust is None or bool(robust), changing_noise)
                 if method == "likelihood"
                 else local_linear.fit(study.sample, options, smoothing)
             )

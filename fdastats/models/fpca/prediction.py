@@ -173,7 +173,6 @@ def _predict(
         values = fit.curves_at(*at, rows.codes, scores) if own else model.population(*at)
         if not with_variance:
             return rows, values, None, None
-        noise = model.family.variance(rows.time, values)
         if own:
-            return rows, values, fit.errors.of_subjects(*at, rows.codes, scores, covariances), noise
-        return rows, values, fit.errors.of_population(*at), noise + fit.errors.between_subjects(rows.time)
+            return rows, values, fit.errors.of_subjects(*at, rows.codes, scores, covariances), model.noise_variance(rows.time, values)
+        return rows, values, fit.errors.of_population(*at), model.family.variance(rows.time) + fit.errors.between_subjects(rows.time)

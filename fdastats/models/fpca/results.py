@@ -14,7 +14,7 @@ from fdastats.components.limits import variance_limits
 from fdastats.components.prediction import Scores
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca import inference, paper, plots, prediction
+from fdastats.models.fpca import diagnostics, inference, paper, plots, prediction, hypotheses
 from fdastats.models.fpca.fit import Fit
 from fdastats.report import fpca_summary
 from fdastats.report.summary import Summary
@@ -36,7 +36,6 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
         self._fit, self._n_effects, self._root_length = fit, len(effects), np.sqrt(length)
         self._names = pd.Index([f"PC{k + 1}" for k in range(fit.estimate.retained)], dtype=str)
         self._units = np.r_[np.ones(len(effects)), np.full(len(self._names), length), 1]
-        self._is_effect = np.arange(len(self._units)) < len(effects)
         names = [*effects, *(f"{name} Var" for name in self._names), "Noise Var"]
         params = pd.Series(fit.estimate.params * self._units, names)
         super().__init__(model._for_results(names), params, scale=self.sigma2, use_t=True)
@@ -46,6 +45,14 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
     predict, get_prediction = prediction.predict, prediction.get_prediction
     bands, bootstrap = inference.bands, inference.bootstrap
     coefficient_function = inference.coefficient_function
+
+    cov_params, conf_int, t_test = hypotheses.cov_params, hypotheses.conf_int, hypotheses.t_test
+    bse, tvalues, pvalues = cached_property(hypotheses.bse), cached_property(hypotheses.tvalues), property(hypotheses.pvalues)
+    df_effects = cached_property(hypotheses.df_effects)
+    wald_test, wald_test_terms, t_test_pairwise = hypotheses.wald_test, hypotheses.wald_test_terms, hypotheses.t_test_pairwise
+
+    outliers, noise_sd = cached_property(diagnostics.outliers), cached_property(diagnostics.noise_sd)
+    get_influence = diagnostics.get_influence
 
     rates, bandwidths = cached_property(paper.rates), cached_property(paper.bandwidths)
     variance, cv_curves = cached_property(paper.variance), cached_property(paper.cv_curves)
@@ -190,52 +197,6 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
         local = self._fit.local
         return self if local is None else FPCAResults(self.model, local) if isinstance(local, Fit) else None
 
-    def cov_params(self, *args: Any, **kwargs: Any) -> Any:
-        """The covariance of `params`, allowing for correlation within subjects.
-
-        With arguments, as statsmodels' ``cov_params``.
-        """
-        covariance = self._arrays.cov_params(*args, **kwargs)
-        return (
-            covariance if args or kwargs else pd.DataFrame(covariance, self.params.index, self.params.index)
-        )
-
-    @cached_property
-    def bse(self) -> pd.Series:
-        """The standard errors of `params`."""
-        return pd.Series(np.sqrt(np.diag(self.cov_params())), self.params.index)
-
-    @cached_property
-    def tvalues(self) -> pd.Series:
-        """The effects over their standard errors; NaN for variances."""
-        return (self.params / self.bse).where(self._is_effect)
-
-    @cached_property
-    def pvalues(self) -> pd.Series:
-        """Two-sided, from Student's t with `df_resid` degrees of freedom; NaN for variances."""
-        return pd.Series(2 * stats.t.sf(np.abs(self.tvalues), self.df_resid), self.params.index)
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence limits of `params`.
-
-        Those of variances are set on the log scale around the bias-corrected estimate, and always
-        hold the estimate itself.
-        """
-        error, params, first = self._fit.uncertainty, self.params.to_numpy(), self._n_effects
-        margin = stats.t.isf(level(alpha) / 2, np.where(self._is_effect, self.df_resid, error.dof)) * self.bse
-        limits = pd.DataFrame({0: params - margin, 1: params + margin})
-        variances = params, error.params * self._units, margin.to_numpy()
-        limits.iloc[first:] = np.transpose(variance_limits(*(column[first:] for column in variances)))
-        return limits
-
-    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
-        """Test linear hypotheses one at a time, as in statsmodels: ``res.t_test("age = 0")``."""
-        return self._arrays.t_test(r_matrix, cov_p, use_t)
-
-    def wald_test(self, r_matrix: Any, *args: Any, scalar: bool = True, **kwargs: Any) -> Any:
-        """Test linear hypotheses jointly, as in statsmodels. `f_test` is its F form."""
-        return self._arrays.wald_test(r_matrix, *args, scalar=scalar, **kwargs)
-
     def summary(self, alpha: float = 0.05) -> Summary:
         """The report of the fit, with limits at level 1 - alpha.
 
@@ -269,14 +230,6 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
     def _restored(cls, computed: dict[str, Any], **parts: Any) -> Self:
         model = parts.pop("model")
         return cls(model, Fit.restored(model._reader, model._study, computed, **parts))
-
-    @cached_property
-    def _arrays(self) -> LikelihoodModelResults:
-        """The parameters as plain arrays, which is how statsmodels' tests take them."""
-        covariance = self._fit.uncertainty.params_cov * np.outer(self._units, self._units)
-        arrays = LikelihoodModelResults(self.model, self.params.to_numpy(), covariance, use_t=True)
-        arrays.df_resid = self.df_resid
-        return arrays
 
     def _score_frame(self, scores: Scores, labels: pd.Index) -> pd.DataFrame:
         return pd.DataFrame(scores.reported * self._root_length, labels, self._names)

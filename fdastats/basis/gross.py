@@ -1,0 +1,94 @@
+"""Gross errors: readings further from what was expected than the noise's own tail can explain.
+
+Standardised residuals are taken for a mixture. Honest ones follow Student's t, whose tail is learned from
+the data, so a skewed or heavy-tailed response keeps its large values. Gross ones are rare, lie many standard
+deviations out, and are of any order of magnitude.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from fdastats._types import Floats
+
+_ONSET, _DECADES = 5.0, 4  # gross errors start at this many standard deviations, and spread over so many decades
+_COMMON = 0.12  # a share this large is a feature of the response, and not error
+_FENCE = 15  # times the spread of the readings about their running median: set aside until a model can judge
+_DOFS, _SCALES = np.geomspace(1, 40, 14), np.geomspace(0.05, 1.3, 40)
+
+
+def resolution(values: Floats) -> float:
+    """The least difference that means anything: about half the step of rounded readings or counts, and the
+    usual size of the others where most readings are one value, such as zero."""
+    distinct, counts = np.unique(values, return_counts=True)
+    spread = np.median(np.abs(distinct - np.median(distinct)))
+    return float(spread * max((counts**2).sum() / len(values) ** 2, 1e-3))
+
+
+def beyond_fence(time: Floats, values: Floats, step: float) -> np.ndarray:
+    """Which values are so far from all others near their time that they would wreck even a first fit."""
+    far = np.abs(values - np.median(values))
+    if (far <= _FENCE * (np.quantile(far, 0.8) + step)).all():
+        return np.zeros(len(values), bool)
+    cell = (time * np.clip(len(time) // 25, 1, 4096) + 0.500123).astype(np.intp)
+    far = (pd.Series(values) - pd.Series(values).groupby(cell).transform("median")).abs()
+    return (far > _FENCE * (far.groupby(cell).transform("median").clip(far.quantile(0.8)) + step)).to_numpy()
+
+
+@dataclass(frozen=True)
+class GrossErrors:
+    """The mixture, for residuals whose variances are known up to the factor `spread` squared.
+
+    Attributes
+    ----------
+    step : float
+        The readings' `resolution`.
+    scale, dof : float
+        Of the honest residuals' t distribution.
+    rate : float
+        The share of gross errors.
+    """
+
+    step: float
+    spread: float = 1.0
+    scale: float = 1.0
+    dof: float = float(_DOFS[-1])
+    rate: float = 0.01
+
+    @classmethod
+    def of(cls, residuals: Floats, variances: Floats, step: float) -> "GrossErrors":
+        """The mixture that fits these residuals, each from a fit without its reading: a posterior mean."""
+        spread = float(np.quantile(np.abs(residuals) / np.sqrt(variances), 0.75) / special.ndtri(0.875))
+        sizes = cls(step, spread).sizes(residuals, variances)
+        cell = (12 * np.log1p(sizes)).astype(np.intp)
+        counts = np.bincount(cell)
+        sizes, counts = np.bincount(cell, sizes)[counts > 0] / counts[counts > 0], counts[counts > 0]
+        rates = np.geomspace(min(0.2 / len(cell), 0.01), 0.3, 14)
+        rate, dof, scale = np.meshgrid(rates, _DOFS, _SCALES, indexing="ij", sparse=True)
+        honest = _student(sizes, dof[..., None], scale[..., None])
+        log = np.log((1 - rate[..., None]) * honest + rate[..., None] * _gross(sizes) + 1e-300) @ counts
+        weights = special.softmax(log)
+        scale, dof, rate = (float(np.exp((weights * np.log(x)).sum())) for x in (scale, dof, rate))
+        return cls(step, spread, scale, dof, rate * float(np.clip(3 * (1 - rate / _COMMON), 0, 1)))
+
+    def sizes(self, residuals: Floats, variances: Floats) -> Floats:
+        """The residuals' sizes in robust standard deviations."""
+        return np.abs(residuals) / np.sqrt(self.spread**2 * variances + self.step**2 + 1e-300)
+
+    def trust(self, sizes: Floats) -> Floats:
+        """Each reading's weight: 1 if it is more likely honest than not, and from there falling to 0."""
+        trust, far = np.ones(len(sizes)), sizes > _ONSET
+        honest = _student(sizes[far], self.dof, self.scale)
+        odds = self.rate * _gross(sizes[far]) / (honest + 1e-300)
+        trust[far] = (2.002 / (1 + odds) - 0.002).clip(0, 1)
+        return trust
+
+
+def _student(size: Floats, dof: Floats | float, scale: Floats | float) -> Floats:
+    return 2 * (1 + (size / scale) ** 2 / dof) ** (-(dof + 1) / 2) / (scale * np.sqrt(dof) * special.beta(0.5, dof / 2))
+
+
+def _gross(size: Floats) -> Floats:
+    return (2 * (size / _ONSET - 1)).clip(0, 1) / (np.maximum(size, _ONSET) * _DECADES * np.log(10))

@@ -1,0 +1,106 @@
+"""Learning the noise: how its variance changes with time and level, and which readings are gross errors.
+
+Each is judged by the residuals of readings from their subjects' other visits, and sets the rows' weights.
+The variance by level is left out of those, and serves scores and limits alone: weights that depend on a
+subject's own level would bias the mean and the eigenvalues.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fdastats._types import Floats
+from fdastats.basis.gross import GrossErrors
+from fdastats.basis.splines import BSpline
+from fdastats.components.family import Gaussian, Readings
+from fdastats.components.functions import Spline
+from fdastats.likelihood import knots
+from fdastats.likelihood.design import SparseRows
+from fdastats.likelihood.linear import Cholesky
+from fdastats.likelihood.priors import Candidates
+from fdastats.likelihood.readings import as_weighted, by_row, latent_model
+from fdastats.likelihood.scoring import State
+
+_LEVELS = BSpline(breaks=np.linspace(0, 1, 7).tolist())
+_TYPICAL = 0.3  # the mean square of a log variance that does change
+_EVIDENCE = 2.5, 5.0  # log Bayes factors over which a changing variance comes in
+_SETTLED = 0.03  # a change in every log variance, or in every reading's trust, too small to refit for
+
+
+def with_changing_noise(state: State) -> State | None:
+    """The state with the variance by time estimated again; None if it stays as it is."""
+    design, family, time = state.design, latent_model(state).family, state.design.sample.time
+    residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
+    basis = family.by_time.basis if family.by_time else knots.first_basis(design.sample, *design.basis.ends)
+    by_time = _log_variance(basis, time, family.by_time, residuals**2, of_curve, family.sigma2, design.trust)
+    if by_time:
+        by_time = by_time.like(by_time.coefficients - np.log(np.exp(by_time(time)).mean()))
+    moved = replace(design, family=replace(design.family, by_time=by_time))
+    if np.abs(np.log(moved.family.variance(time) / design.family.variance(time))).max() < _SETTLED and (
+        bool(by_time) == bool(family.by_time)
+    ):
+        return None
+    # The overall size is the main fit's to find. It starts where the weighted residuals keep theirs.
+    ratio = np.average(moved.weights * residuals**2 / (family.variance(time) + of_curve), weights=design.trust)
+    ratio /= np.average(design.weights * residuals**2 / (family.variance(time) + of_curve), weights=design.trust)
+    noise = replace(state.covariance.noise, values=np.maximum(state.covariance.noise.values * ratio, state.covariance.noise.floor))
+    return state.moved(replace(state.covariance, noise=noise), design=moved)
+
+
+def with_levels_and_errors(state: State, by_level: bool) -> tuple[State, bool]:
+    """The state with the variance by level and the gross errors estimated again, and whether its weights changed."""
+    design, family = state.design, latent_model(state).family
+
+    def for_level(_: slice, readings: Readings) -> tuple[Floats, ...]:
+        screened = family.screened(readings)
+        return family.level_of(screened), *screened.left_out
+
+    for _ in range(3 * by_level):
+        level, residuals, of_curve = by_row(state, for_level)
+        ends = family.by_level.basis.ends if family.by_level else tuple(np.quantile(level, [0.005, 0.995]))
+        if not ends[1] - ends[0] > 1e-6:
+            break
+        unit, old = np.interp(level, ends, (0, 1)), family.by_level and Spline(_LEVELS, family.by_level.coefficients)
+        found = _log_variance(_LEVELS, unit, old, residuals**2, of_curve, family.variance(design.sample.time), design.trust)
+        breaks = np.linspace(*ends, len(_LEVELS.breaks)).tolist()
+        family = replace(family, by_level=found and Spline(BSpline(breaks=breaks), found.coefficients))
+        if not found:
+            break
+    trust = design.trust
+    if gross := family.gross:
+        screening = replace(family, gross=GrossErrors(gross.step, gross.spread))
+        judged = by_row(state, lambda _, readings: screening.screened(readings).judged(gross))
+        family = replace(family, gross=GrossErrors.of(*judged, gross.step))
+        (trust,) = by_row(state, lambda _, readings: [family.weighed(readings).trust])
+    changed = np.abs(trust - design.trust).max() > _SETTLED
+    moved = design.with_family(replace(family, sigma2=1.0), trust if changed else design.trust)
+    return state.moved(state.covariance, design=moved), bool(changed)
+
+
+def _log_variance(
+    basis: BSpline, x: Floats, old: Spline | None, squares: Floats, known: Floats, base: Floats | float, trust: Floats
+) -> Spline | None:
+    """A smooth f such that the `squares` have the expectations ``known + base exp(f(x))``, or None if
+    the evidence is for a constant. Scoring starts from `old`."""
+    rows, coefficients = SparseRows.of_splines(basis, x), old.coefficients if old else np.zeros(len(basis))
+    ends, level = (np.array([0]), np.array([len(x)])), np.full((len(basis),) * 2, 100.0)
+    for _ in range(4):
+        variance = base * np.exp(Spline(basis, coefficients)(x))
+        share = trust * variance / (variance + known)
+        slopes = share * (squares / (variance + known) - 1) / 2
+        # Heavy tails make the slopes vary more than Gaussian noise would, which counts against the evidence.
+        dispersion = max(2 * (slopes @ slopes) / (share @ share), 1)
+        weighted = replace(rows, values=rows.values * share[:, None] / (2 * dispersion))
+        information = rows.times(weighted, *ends)[0]
+        score = rows.times(SparseRows.of_columns(slopes[:, None] / dispersion), *ends)[0, :, 0] + information @ coefficients
+        candidates = Candidates.of(basis, information, score, _TYPICAL, level)
+        belief = float(np.interp(candidates.log_bayes_factor, _EVIDENCE, (0, 1)))
+        if belief == 0:
+            return None
+        root = candidates.average().root
+        target = root @ Cholesky.of(np.eye(len(root)) + root.T @ information @ root).solve(root.T @ score)
+        step = target - coefficients
+        coefficients = coefficients + step / max(np.abs(step).max() / 1.5, 1)
+        if np.abs(step).max() < 0.2:
+            break
+    return Spline(basis, belief * coefficients)

@@ -1,0 +1,69 @@
+"""The results' checks on single readings and subjects."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+if TYPE_CHECKING:
+    from fdastats.models.fpca.results import FPCAResults
+
+
+@dataclass(frozen=True)
+class Influence:
+    """How well each reading and each subject agrees with the fit.
+
+    Attributes
+    ----------
+    resid_studentized : Series
+        Each reading less what its subject's other visits predict, over the standard deviation of that difference.
+    subject_distance : DataFrame
+        By subject: the squared Mahalanobis `distance` of its readings from the population's curve, leaving out
+        gross errors; its degrees of freedom `df`; and its chi-square `pvalue`, which assumes Gaussian data.
+    """
+
+    resid_studentized: pd.Series
+    subject_distance: pd.DataFrame
+
+
+def get_influence(self: "FPCAResults") -> Influence:
+    """Studentized residuals, and each subject's distance from the population.
+
+    Returns
+    -------
+    Influence
+    """
+    study, checks = self._fit.visits("get_influence()"), self._fit.checks
+    table = pd.DataFrame({"distance": checks.distance, "df": study.sample.per_subject(checks.trust)}, study.labels)
+    table["pvalue"] = stats.chi2.sf(table["distance"], table["df"])
+    return Influence(study.series(checks.studentized, "resid_studentized"), table)
+
+
+def noise_sd(self: "FPCAResults") -> pd.Series | None:
+    """The noise's standard deviation at each visit, on the index of the rows used. None after `remove_data`."""
+    return self._fit.study and self._fit.study.series(np.sqrt(self._fit.checks.variances), "noise_sd")
+
+
+def outliers(self: "FPCAResults") -> pd.DataFrame | None:
+    """The readings taken for gross errors, on the table's index. None after `remove_data`.
+
+    Beside each one's `subject`, `time` and `value` stand what its subject's other visits `expected` there,
+    its `studentized` residual, and the `weight` that it kept in the fit.
+    """
+    if not (study := self._fit.study):
+        return None
+    sample, checks = study.sample, self._fit.checks
+    position = study.series(np.arange(sample.n_rows))
+    position = position[checks.trust[position] < 1]
+    rows = position.to_numpy()
+    columns = {
+        "subject": study.labels[np.searchsorted(sample.starts, rows, side="right") - 1],
+        "time": self._fit.reader.axis.unit_times(sample.time[rows]),
+        "value": sample.value[rows],
+        "expected": checks.expected[rows],
+        "studentized": checks.studentized[rows],
+        "weight": checks.trust[rows],
+    }
+    return pd.DataFrame(columns, position.index)
