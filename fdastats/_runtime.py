@@ -5,10 +5,12 @@ So the number of threads never changes a result.
 """
 
 import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -32,6 +34,28 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+class _OneBlasThread:
+    """BLAS's thread count belongs to the process, so the first fit in sets it and the last one out restores it."""
+
+    def __init__(self) -> None:
+        self.lock, self.users, self.limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.limit.enter_context(_blas().limit(limits=1, user_api="blas"))
+            self.users += 1
+
+    def __exit__(self, *error: Any) -> None:
+        with self.lock:
+            self.users -= 1
+            if not self.users:
+                self.limit.close()
+
+
+_one_blas_thread = _OneBlasThread()
+
+
 @contextmanager
 def threads(n_jobs: int | None = None) -> Iterator[None]:
     """Let `each` use `n_jobs` threads (None or -1: the available cores), with BLAS held to one each."""
@@ -39,7 +63,7 @@ def threads(n_jobs: int | None = None) -> Iterator[None]:
     every_core = n_jobs is None or (is_count(n_jobs) and n_jobs == -1)
     token = _threads.set(cores if every_core else min(count("n_jobs", n_jobs, 1), cores))
     try:
-        with _blas().limit(limits=1, user_api="blas"):
+        with _one_blas_thread:
             yield
     finally:
         _threads.reset(token)
@@ -75,4 +99,5 @@ def added(parts: Iterable[Any]) -> Any:
 
 def progress(description: str, steps: Iterable[Any] | None = None, total: int | None = None) -> tqdm:
     """A progress bar on standard error that appears only once the work has taken a while."""
-    return tqdm(steps, desc=description, total=total, delay=QUIET_SECONDS, leave=False)
+    silent = {"disable": True} if sys.stderr is None else {}  # as under pythonw; else TQDM_DISABLE decides
+    return tqdm(steps, desc=description, total=total, delay=QUIET_SECONDS, leave=False, **silent)
