@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/ready
 KERNELS := $(shell find fdastats -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: example test test-checked lint docs paper dist
+.PHONY: example test test-checked test-lowest lint docs paper dist
 
 example: $(READY)
 	$(BIN)/python examples/quickstart.py
@@ -19,6 +19,17 @@ test-checked: $(READY)
 	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/python -P -c \
 	  "import fdastats._kernels as k, statsmodels as s; assert 'checked' in k.__file__ and s.__version__ == '0.14.6'"
 	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/pytest -q -n auto
+
+# The examples, built and run on the lowest version of everything that pyproject.toml gives a floor.
+LOWEST ?= build/lowest
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) -c "import tomllib; t = tomllib.load(open('pyproject.toml', 'rb')); p = t['project']; \
+	  extra = p['optional-dependencies']; floors = t['build-system']['requires'] + p['dependencies']; \
+	  print(*floors, *extra['plot'], *extra['wavelet'], sep='\n')" | sed 's/>=/==/' > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/pip install -q -r $(LOWEST)/floors.txt
+	$(LOWEST)/bin/pip install -q --no-build-isolation -c $(LOWEST)/floors.txt ".[examples]"
+	cd $(LOWEST) && for example in $(CURDIR)/examples/*.py; do MPLBACKEND=agg bin/python $$example || exit 1; done
 
 lint: $(READY)
 	$(BIN)/ruff check .
