@@ -1,7 +1,8 @@
 """One column at a time: any ordinary dtype becomes plain numbers, dates or labels."""
 
+import datetime as dt
+import re
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,8 +19,28 @@ _DAY = pd.Timedelta(days=1)
 _ROUNDING = 1e-7  # of the domain: a time this near an end, as float32 may leave it, is on that end
 
 
+def to_pandas(values: Any) -> Any:
+    """A polars or pyarrow table or column as pandas'; anything else as it is."""
+    return values.to_pandas() if hasattr(type(values), "to_pandas") else values
+
+
+def in_days(length: Any) -> Any:
+    """A duration of any library's as a number of days; anything else as it is."""
+    return pd.Timedelta(length) / _DAY if isinstance(length, dt.timedelta | np.timedelta64) else length
+
+
+def duration_unit(days: float) -> tuple[str, int]:
+    """The unit in which to show this long a time, and how many of it make a day."""
+    units = {"day": 1, "hour": 24, "minute": 1440}
+    return next((unit for unit in units.items() if days * unit[1] > 3), ("second", 86400))
+
+
 def as_column(values: Any, name: str) -> pd.Series:
     """View one-dimensional `values` as a Series, by position."""
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type"):
+        values = pd.array(values).__arrow_array__()  # dictionary-encoded, so it becomes a Categorical
+    values = to_pandas(values)
     if isinstance(values, np.ma.MaskedArray):
         values = pd.DataFrame(values)
     if isinstance(values, pd.DataFrame | np.ndarray) and values.ndim == 2 and values.shape[1] == 1:
@@ -52,35 +73,55 @@ def kind_of(column: pd.Series) -> str:
     return "datetime" if inferred in _DATES else "timedelta" if inferred in _DURATIONS else "text"
 
 
-def not_numbers(column: pd.Series, name: str) -> ValueError:
-    """The error for a column that should hold numbers, with an example and the call that mends it."""
-    entries = column.dropna().head(10_000).astype(str)
-    unreadable = entries[pd.to_numeric(entries, errors="coerce").isna()]
-    example = (unreadable if len(unreadable) else entries).iloc[0]
-    source = f"data[{name!r}]"
-    if kind_of(column) != "text":
-        return ValueError(
-            f"{name!r} holds dates or durations such as {example!r}, where numbers are needed. "
-            f"Convert it, for instance with ({source} - start) / pd.Timedelta(days=1)."
-        )
-    if pd.Series([example]).str.match(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\d{4}-\d\d$|\w{3,9} \d+,").all():
-        cure = f"pd.to_datetime({source}, format=...)"
-    elif ":" in example or "day" in example:
-        cure = f"pd.to_timedelta({source})"
-    elif "," in example:
-        cure = f"pd.to_numeric({source}.str.replace(',', '.')) for a decimal comma, or with '' for thousands"
-    elif len(unreadable):
-        cure = f"pd.to_numeric({source}, errors='coerce'), after deciding what such entries stand for"
-    else:
-        cure = f"pd.to_numeric({source})"
-    return ValueError(f"{name!r} holds text such as {example!r}, not numbers. Convert it with {cure}.")
+class NotNumbers(ValueError):
+    """A column that should hold numbers does not. The message has an example and the call that mends it."""
+
+    @classmethod
+    def of(cls, column: pd.Series, name: str, remark: str = "") -> "NotNumbers":
+        entries = column.dropna().drop_duplicates().astype(str)
+        unreadable = entries[pd.to_numeric(entries, errors="coerce").isna()]
+        example, source = (unreadable if len(unreadable) else entries).iloc[0], f"data[{name!r}]"
+        if kind_of(column) == "text":
+            cure = _conversion(source, unreadable.tolist(), len(entries))
+            message = f"holds text such as {example!r}, not numbers. Convert it with {cure}."
+        else:
+            message = (
+                f"holds dates or durations such as {example!r}, where numbers are needed. "
+                f"Convert it, for instance with ({source} - start) / pd.Timedelta(days=1)."
+            )
+        error = cls(f"{name!r} {message}{remark}")
+        error.name, error.remark = name, remark
+        return error
+
+    name: str
+    remark: str
+
+
+def _conversion(source: str, unreadable: list[str], n_distinct: int) -> str:
+    """The call that turns a text column into numbers or times without erasing it."""
+    if not unreadable:
+        return f"pd.to_numeric({source})"
+    example = unreadable[0]
+    if re.fullmatch(r"\s*[-+]?[\d.]*,[\d.,]+\s*", example):
+        return f"pd.to_numeric({source}.str.replace(',', '.')) for a decimal comma, or with '' for thousands"
+    if len(unreadable) < n_distinct:
+        return f"pd.to_numeric({source}, errors='coerce'), after deciding what such entries stand for"
+    if re.match(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\d{4}-\d\d$|\w{3,9} \d+,", example):
+        return f"pd.to_datetime({source}, format=...)"
+    if re.search(r"\d:\d|\d *day", example):
+        return f"pd.to_timedelta({source})"
+    if n_distinct == 2:
+        return f"{source}.map({dict(zip(sorted(unreadable), (0, 1)))}), which recodes it as 0 and 1"
+    if re.search(r"\d", example):
+        return f"pd.to_numeric({source}.str.extract(r'(-?[\\d.]+)')[0]), if the number in it is what you mean"
+    return f"{source}.map({{{example!r}: 0, ...}}), giving each label its number"
 
 
 def to_floats(values: Any, name: str) -> Floats:
     """A numeric column as float64, with NaN where it is missing. It may share the user's memory."""
     column = _without_categories(as_column(values, name))
     if kind_of(column) != "number":
-        raise not_numbers(column, name)
+        raise NotNumbers.of(column, name)
     numbers = np.ascontiguousarray(column.to_numpy(dtype=float, na_value=np.nan))
     refuse_infinite(numbers, name)
     return numbers
@@ -124,7 +165,14 @@ def to_codes(values: Any, name: str) -> tuple[Ints, pd.Index]:
 
 
 def positions_of(labels: pd.Index, wanted: Any) -> Ints:
-    """Where one subject, or a list of them, stands among `labels`."""
+    """Where one subject, a list of them, or those marked True in a mask stand among `labels`."""
+    if isinstance(wanted, slice):
+        raise ValueError("Subjects are chosen by label, not by a slice. Give a list, such as labels[:5].")
+    if pd.api.types.is_list_like(wanted) and infer_dtype(wanted) == "boolean" != labels.inferred_type:
+        if len(wanted) != len(labels) and not isinstance(wanted, pd.Series):
+            raise ValueError(f"The mask has {len(wanted):,} entries for {len(labels):,} subjects.")
+        mask = wanted.iloc[positions_of(wanted.index, labels)] if isinstance(wanted, pd.Series) else wanted
+        return np.flatnonzero(pd.array(mask, dtype="boolean").fillna(False))
     is_one = isinstance(wanted, tuple) or not pd.api.types.is_list_like(wanted)
     wanted = pd.Index([wanted] if is_one else list(wanted), tupleize_cols=False)
     positions = labels.get_indexer(wanted)
@@ -148,12 +196,15 @@ class TimeAxis:
         The date or duration counted as day 0; None when time is numeric.
     low, high : float
         The ends of the domain, as plain numbers.
+    periodic : bool
+        Whether the curves repeat, so that times outside the domain have values too.
     """
 
     name: str
     origin: Any = None
     low: float = 0.0
     high: float = 1.0
+    periodic: bool = False
 
     @classmethod
     def of(cls, values: Any, name: str) -> "TimeAxis":
@@ -161,7 +212,7 @@ class TimeAxis:
         column = as_column(values, name)
         kind = kind_of(column)
         if kind == "text":
-            raise not_numbers(column, name)
+            raise NotNumbers.of(column, name)
         return cls(name, None if kind == "number" else _temporal(column, kind, name).min())
 
     @property
@@ -175,6 +226,14 @@ class TimeAxis:
     def length(self) -> float:
         """The length of the domain in the user's unit, or in days."""
         return self.high - self.low
+
+    @property
+    def shown_unit(self) -> tuple[str, int]:
+        """The unit in which reports give lengths of time, and how many of it make one plain number."""
+        if self.origin is None:
+            return self.name, 1
+        ends = [abs(end / _DAY) for end in self.domain] if self.kind == "timedelta" else [self.length]
+        return duration_unit(max(ends))
 
     @property
     def domain(self) -> tuple[Any, Any]:
@@ -194,12 +253,11 @@ class TimeAxis:
         if column.isna().all():
             return np.full(len(column), np.nan)
         if kind == "text" and self.origin is None:
-            raise not_numbers(column, name)
-        if kind == "text" and self.kind == "datetime" and name != self.name:
-            # In an option, such as domain=, a date may be written in ISO form, which is never ambiguous.
-            with suppress(ValueError):
-                dates = pd.to_datetime(column, format="ISO8601")
-                column, kind = dates if dates.dt.tz else dates.dt.tz_localize(self.origin.tz), "datetime"
+            raise NotNumbers.of(column, name)
+        written = kind == "text" or (kind == "datetime" and column.dtype == object)
+        if written and self.kind == "datetime" and name != self.name:
+            # In an option, such as domain=, a date may be written in ISO form, and with any offset from UTC.
+            column, kind = column.map(lambda date: self._iso_date(date, name), na_action="ignore"), "datetime"
         if kind != self.kind:
             cure = {"number": "pd.to_numeric", "datetime": "pd.to_datetime", "timedelta": "pd.to_timedelta"}
             raise ValueError(
@@ -215,6 +273,19 @@ class TimeAxis:
                 f"Match them with .tz_localize({str(self.origin.tz) if self.origin.tz else None!r})."
             )
         return np.asarray((times - self.origin) / _DAY, dtype=float)
+
+    def _iso_date(self, text: Any, name: str) -> pd.Timestamp:
+        date, zone = pd.to_datetime(text, format="ISO8601", errors="coerce"), self.origin.tz
+        if date is pd.NaT:
+            raise ValueError(f"{name!r} holds {text!r}. Write dates as '2021-03-28', or use pd.to_datetime.")
+        if date.tz:
+            return date.tz_convert(zone or "UTC")
+        if (date := date.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")) is pd.NaT:
+            raise ValueError(
+                f"{name!r} holds {text!r}, which a clock change in {zone} skips or repeats. "
+                "Add its offset from UTC, such as '+01:00'."
+            )
+        return date
 
     def to_times(self, numbers: Floats) -> pd.Index:
         """Plain numbers as an index of the user's type."""
@@ -248,11 +319,15 @@ class TimeAxis:
         times = self.even_times(default) if times is None else times
         index = pd.Index(times if pd.api.types.is_list_like(times) else [times], name=self.name)
         numbers = self.to_numbers(index, "times")
+        if self.periodic:
+            return index, numbers
         return index, np.where(np.isnan(self.inside(numbers)), np.nan, numbers.clip(self.low, self.high))
 
     def inside(self, numbers: Floats) -> Floats:
         """`to_unit` for prediction: times outside the domain become NaN, with one warning."""
         unit = self.to_unit(numbers)
+        if self.periodic:
+            return unit
         outside = (unit < -_ROUNDING) | (unit > 1 + _ROUNDING)
         if outside.any():
             low, high = self.domain

@@ -1,6 +1,8 @@
 """From long rows to a sample, and the way back to the user's labels."""
 
-from dataclasses import dataclass
+import copy
+import warnings
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +10,14 @@ import pandas as pd
 
 from fdastats._options import one_of
 from fdastats._types import Floats, Ints
-from fdastats.data.columns import TimeAxis, as_column, kind_of, not_numbers, to_codes, to_floats
-from fdastats.data.formula import Expression, Formula
+from fdastats.data.columns import NotNumbers, TimeAxis, as_column, kind_of, to_codes, to_floats
+from fdastats.data.copies import KEEP, find_copies
+from fdastats.data.expression import Expression, complete
+from fdastats.data.formula import Formula
+from fdastats.data.frames import Table, as_frame
+from fdastats.data.labels import warn_of_respellings
 from fdastats.data.sample import Sample, in_table_order
-from fdastats.data.tables import Table, Wide, as_frame
+from fdastats.data.tables import Wide
 
 SINGLE_SERIES = pd.Index([0], name="subject")
 
@@ -37,11 +43,15 @@ class Rows:
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads new tables as the training table was read. It holds no rows."""
+    """Reads new tables as the training table was read. It holds no rows.
+
+    `copies` is the verdict of `find_copies` on the training table.
+    """
 
     formula: Formula
     axis: TimeAxis
     wide: bool = False
+    copies: int | None = KEEP
 
     @property
     def value_name(self) -> str:
@@ -53,22 +63,60 @@ class Reader:
 
     def rows(self, data: Any, with_subject: bool = True) -> Rows:
         """The times, covariates and (if wanted) subjects of rows to predict."""
-        return self._read(Table(as_frame(data)), with_subject, with_value=False)[0]
+        with (table := Table(as_frame(data))).quoting_any_row():
+            return self._read(table, with_subject, with_value=False)[0]
 
     def visits(self, data: Any) -> tuple[Sample, pd.Index]:
-        """The usable visits in a table, and the labels of the subjects who have any."""
-        frame, formula = as_frame(data), self.formula
+        """The usable visits in a table, without copies, and the labels of the subjects who have any."""
+        bounded = replace(self, axis=replace(self.axis, periodic=False))
+        with (table := self._long(data)).quoting_any_row():
+            rows, value = bounded._read(table, self.formula.subject is not None, with_value=True)
+        columns = rows.time, value, rows.covariates, rows.codes
+        sample, order = Sample.from_rows(*columns, len(rows.labels))
+        if len(copies := find_copies(sample, order, self.copies)[0]):
+            copies = copies if order is None else order[copies]
+            time, value, covariates, codes = (np.delete(column, copies, axis=0) for column in columns)
+            sample, _ = Sample.from_rows(time, value, covariates, codes, len(rows.labels))
+        return sample, rows.labels
+
+    def with_every_subject(self, by_subject: pd.DataFrame, data: Any) -> pd.DataFrame:
+        """Results for the `visits` in `data`, with rows of NaN for subjects whose readings were all unusable."""
+        formula, table = self.formula, self._long(data)
+        if formula.subject is None:
+            return by_subject
+        table = table.where(complete(table, [formula.value, formula.time, formula.subject]))
+        codes, labels = to_codes(formula.subject(table), self.subject_name)
+        if not (lost := by_subject.index.get_indexer(labels) < 0).any():
+            return by_subject
+        time = self.axis.to_numbers(formula.time(table))[lost[codes]]
+        if ((time >= self.axis.low) & (time <= self.axis.high)).any():  # the domain has its own warning
+            warnings.warn(
+                f"{np.count_nonzero(lost):,} subject(s), such as {labels[lost].tolist()[0]!r}, have no visit "
+                "with every covariate, so their results are NaN. Fill in what is missing.",
+                stacklevel=3,
+            )
+        return by_subject.reindex(labels)
+
+    def _long(self, data: Any) -> Table:
+        frame = as_frame(data)
         if self.wide and self.value_name not in frame.columns:
             frame = Wide.read(frame).long([self.value_name, self.axis.name, self.subject_name])[1]
-        rows, value = self._read(Table(frame), formula.subject is not None, with_value=True)
-        sample, _ = Sample.from_rows(rows.time, value, rows.covariates, rows.codes, len(rows.labels))
-        return sample, rows.labels
+        return Table(frame)
 
     def _read(self, table: Table, with_subject: bool, with_value: bool) -> tuple[Rows, Floats]:
         formula, index = self.formula, table.index
         subject = formula.subject if with_subject else None
-        needed = [formula.time, subject, formula.value if with_value else None, *formula.factors.values()]
-        usable = table.complete([expression for expression in needed if expression])
+        wanted = [formula.time, subject, formula.value if with_value else None, *formula.factors.values()]
+        needed = [expression for expression in wanted if expression]
+        for expression in needed:
+            # Visits come as whole subjects; rows to predict need not.
+            if expression.scope not in ("row", "subject" if with_value else "row"):
+                raise ValueError(
+                    f"{expression.code!r} depends on the other rows of its {expression.scope}, so new rows "
+                    "would not be read as the fit's were. Fit with center() or standardize(), which keep "
+                    "the training values, or work it out as a column beforehand."
+                )
+        usable = complete(table, needed)
         table, count = table.where(usable), int(np.count_nonzero(usable))
         if count == 0:
             nothing, nobody = np.empty(0), pd.Index([], name=self.subject_name)
@@ -100,8 +148,8 @@ class Study:
         The positions of those rows in the table.
     order : array or None
         For each row of the sample, its position among the rows used; None if they were in order.
-    n_missing, n_outside : int
-        The rows left out for a missing entry, and for a time outside `domain`.
+    n_missing, n_outside, n_copies : int
+        The rows left out for a missing entry, for a time outside `domain`, and as copies of others.
     """
 
     sample: Sample
@@ -111,6 +159,7 @@ class Study:
     order: Ints | None
     n_missing: int
     n_outside: int
+    n_copies: int = 0
 
     def series(self, by_row: Floats, name: str | None = None) -> pd.Series:
         """Values in the sample's order, put back on the user's rows."""
@@ -129,12 +178,31 @@ class Study:
         return by_used_row if self.order is None else by_used_row[self.order]
 
 
-def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any) -> tuple[Study, TimeAxis]:
-    """Drop incomplete rows, apply the domain, code the covariates and sort the rest into a sample."""
+def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any) -> tuple[Study, Reader]:
+    """Drop incomplete and copied rows, apply the domain, code the covariates and sort the rest into a sample."""
     one_of("missing", missing, ["drop", "raise", "none"])
-    table = Table(frame)
-    table = table.where(table.complete(formula.expressions))
-    n_rows = _some_rows(len(table.index), len(frame), formula)
+    with (table := Table(frame)).quoting_any_row():
+        study, reader = _read_rows(copy.deepcopy(formula), table, missing, domain)
+    copies, verdict = find_copies(study.sample, study.order)
+    if len(copies):  # read again, so that centres and knots are those of the clean table
+        keep = np.ones(len(frame), dtype=bool)
+        keep[study.in_sample_order(np.arange(len(frame)))[copies]] = False
+        study, reader = _read_rows(formula, table.where(keep), missing, domain)
+        if missing != "drop":  # this caller expects every row to be used
+            warnings.warn(
+                f"{len(copies):,} row(s) are duplicates of others, as a merge leaves, and were dropped. "
+                "Remove them with drop_duplicates, or pass missing='drop'.",
+                stacklevel=5,
+            )
+    warn_of_respellings(study.labels, reader.subject_name)
+    for code, levels in reader.formula.levels.items():
+        warn_of_respellings(pd.Index(levels, tupleize_cols=False), code)
+    return replace(study, n_copies=len(copies)), replace(reader, copies=verdict)
+
+
+def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tuple[Study, Reader]:
+    table = given.where(complete(given, formula.expressions))
+    n_rows = _some_rows(len(table.index), given, formula)
     times = _learn_column(formula.time, table, n_rows)
     subjects = _learn_column(formula.subject, table, n_rows) if formula.subject else None
     _check_argument_order(formula, times, subjects)
@@ -156,7 +224,7 @@ def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any)
             )
         keep &= ~outside
     while True:
-        n_rows = _some_rows(int(np.count_nonzero(keep)), len(frame), formula)
+        n_rows = _some_rows(int(np.count_nonzero(keep)), given, formula)
         if n_rows < len(keep):
             table, time, value = table.where(keep), time[keep], value[keep]
             codes, labels = _renumbered(codes[keep], labels)
@@ -165,9 +233,9 @@ def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any)
         if keep.all():
             break
 
-    n_missing = len(frame) - n_rows - n_outside
+    n_missing = len(given.index) - n_rows - n_outside
     if n_missing and missing != "drop":
-        incomplete = [name for e in formula.expressions for name in e.columns if Table(frame)[name].hasnans]
+        incomplete = [name for e in formula.expressions for name in e.columns if given[name].hasnans]
         raise ValueError(
             f"{n_missing:,} row(s) have a missing entry, in {sorted(set(incomplete)) or 'an expression'}. "
             "Fill them in, or pass missing='drop'."
@@ -178,13 +246,19 @@ def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any)
     if domain is None:
         axis = axis.between(first, last)
         _refuse_stray_time(time, axis)
+    for expression in formula.expressions:
+        expression.learn_scope(table, codes)
     sample, order = Sample.from_rows(axis.to_unit(time), value, covariates, codes, len(labels))
-    return Study(sample, labels, table.index, table.rows, order, n_missing, n_outside), axis
+    return Study(sample, labels, table.index, table.rows, order, n_missing, n_outside), Reader(formula, axis)
 
 
-def _some_rows(count: int, total: int, formula: Formula) -> int:
+def _some_rows(count: int, given: Table, formula: Formula) -> int:
     if count == 0:
-        columns = list(dict.fromkeys(name for e in formula.expressions for name in e.columns))
+        total, columns = (
+            len(given.index),
+            list(dict.fromkeys(n for e in formula.expressions for n in e.columns)),
+        )
+        columns = [name for name in columns if given[name].isna().all()] or columns
         cause = f"each of the {total:,} rows lacks one of {columns}" if total else "the table is empty"
         raise ValueError(f"There are no rows to fit: {cause}. Check the data and any subset.")
     return count
@@ -209,9 +283,11 @@ def _renumbered(codes: Ints, labels: pd.Index) -> tuple[Ints, pd.Index]:
 
 def _check_argument_order(formula: Formula, times: pd.Series, subjects: pd.Series | None) -> None:
     if formula.subject and kind_of(times) == "text" and kind_of(subjects) != "text":
-        raise ValueError(
-            f"{not_numbers(times, formula.time.name)} If it labels the subjects, the arguments are swapped: "
-            f"the order is (time, subject), so write ({formula.subject.code}, {formula.time.code})."
+        raise NotNumbers.of(
+            times,
+            formula.time.name,
+            " If it labels the subjects, the arguments are swapped: the order is (time, subject), "
+            f"so write ({formula.subject.code}, {formula.time.code}).",
         )
 
 

@@ -1,6 +1,5 @@
 """The user's table in any of three forms (formula, arrays, wide), read as one: long rows."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,62 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fdastats._types import Floats
-from fdastats.data.columns import as_column, kind_of, to_floats
-from fdastats.data.formula import Expression, Formula, check_covariate_count
-
-
-class Table(Mapping[str, pd.Series]):
-    """The columns and named index levels of a frame, by position, for the rows in `rows`."""
-
-    def __init__(self, frame: pd.DataFrame, rows: Any = slice(None)) -> None:
-        self.frame, self.rows = frame, rows
-
-    def __contains__(self, name: object) -> bool:
-        return name in self.frame.columns or name in self.frame.index.names
-
-    def __getitem__(self, name: str) -> pd.Series:
-        values = self.frame[name] if name in self.frame.columns else self.frame.index.get_level_values(name)
-        if values.ndim > 1:
-            raise ValueError(f"The table has several columns named {name!r}. Rename or drop the extra ones.")
-        return as_column(values.array[self.rows], name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.frame.columns)
-
-    def __len__(self) -> int:
-        return self.frame.shape[1]
-
-    @property
-    def index(self) -> pd.Index:
-        """The labels of the rows."""
-        return self.frame.index[self.rows]
-
-    def where(self, keep: np.ndarray) -> "Table":
-        """The rows for which `keep` is true."""
-        if keep.all():
-            return self
-        return Table(self.frame, np.arange(len(self.frame))[self.rows][keep])
-
-    def complete(self, expressions: list[Expression]) -> np.ndarray:
-        """Which rows have every column that the `expressions` read."""
-        present = np.ones(len(self.index), dtype=bool)
-        for name in dict.fromkeys(name for expression in expressions for name in expression.columns):
-            if name not in self:
-                raise ValueError(f"The table lacks the column {name!r}, which the model uses. Add it.")
-            present &= self[name].notna().to_numpy()
-        return present
-
-
-def as_frame(data: Any) -> pd.DataFrame:
-    """A DataFrame, or anything that pandas makes one of, such as a dict of columns."""
-    if isinstance(data, pd.DataFrame):
-        return data
-    try:
-        if isinstance(data, Mapping | pd.Series) and not any(map(np.ndim, dict(data).values())):
-            return pd.DataFrame([dict(data)])
-        return pd.DataFrame(data)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"The data must be a pandas DataFrame or a dict of columns: {error}") from None
+from fdastats.data.columns import as_column, kind_of, to_floats, to_pandas
+from fdastats.data.expression import Expression
+from fdastats.data.formula import Formula, check_covariate_count
+from fdastats.data.frames import Table, as_frame
 
 
 def from_formula(
@@ -85,7 +32,7 @@ def from_formula(
         expression.detach(len(frame))
     if subset is not None:
         try:
-            frame = frame.loc[subset]
+            frame = frame.loc[to_pandas(subset)]
         except (KeyError, IndexError, ValueError, pd.errors.IndexingError) as error:
             raise ValueError(f"subset must be one boolean per row, or labels of rows: {error}") from None
     return formula, frame
@@ -113,7 +60,7 @@ def from_arrays(endog: Any, time: Any, subject: Any, exog: Any) -> tuple[Formula
 def _covariate_columns(exog: Any) -> dict[str, pd.Series]:
     if exog is None:
         return {}
-    frame = pd.DataFrame(exog)
+    frame = pd.DataFrame(to_pandas(exog))
     check_covariate_count(frame.shape[1], "exog")
     names = [name if isinstance(name, str) else f"x{k + 1}" for k, name in enumerate(frame.columns)]
     if len(set(names)) < len(names):
@@ -200,6 +147,6 @@ def _header_times(headers: pd.Index) -> pd.Index:
     except (TypeError, ValueError):
         raise ValueError(
             f"The headers of a wide table must be times, but one is {headers[numbers.isna()][0]!r}. "
-            "Move labels to the index with set_index, and convert headers with pd.to_numeric or "
+            "Move labels to a pandas index with set_index, and convert headers with pd.to_numeric or "
             "pd.to_datetime(frame.columns, format=...)."
         ) from None

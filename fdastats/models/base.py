@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -59,8 +60,8 @@ class CurveModel(Model):
         **options: Any,
     ) -> None:
         with threads():
-            study, axis = read_study(formula, frame, missing, domain)
-            self._attach(Reader(formula, axis, wide), study)
+            study, reader = read_study(formula, frame, missing, domain)
+            self._attach(replace(reader, wide=wide), study)
             self._prepare(study, frame, **options)
 
     def _prepare(self, study: Study, frame: pd.DataFrame, **options: Any) -> None:

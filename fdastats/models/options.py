@@ -8,7 +8,7 @@ import pandas as pd
 
 from fdastats._options import MAX_COMPONENTS, MAX_GRID, count, count_or_share, is_number, one_of
 from fdastats._types import Floats, Ints
-from fdastats.data.columns import TimeAxis, to_floats
+from fdastats.data.columns import TimeAxis, in_days, to_floats
 from fdastats.decomposition.components import Grid
 from fdastats.local.kernels import Kernel
 from fdastats.local.weights import SCHEMES, Weighting
@@ -62,7 +62,7 @@ def read_bandwidth(bandwidth: Any, kernel: Kernel, length: float) -> tuple[tuple
     if isinstance(bandwidth, pd.Series | Mapping) and set(bandwidth.keys()) == set(ROLES):
         bandwidth = [bandwidth[role] for role in ROLES]
     given = list(bandwidth) if pd.api.types.is_list_like(bandwidth) else [bandwidth] * 3
-    given = [h / pd.Timedelta(days=1) if isinstance(h, pd.Timedelta) else h for h in given]
+    given = [in_days(h) for h in given]
     if len(given) != 3 or not all(h is None or (is_number(h) and h > 0) for h in given):
         raise ValueError(
             "bandwidth must be 'cv', 'loo', a positive number, or three of them (h1, h2, h3) with None for "

@@ -20,7 +20,8 @@ from fdastats import basis
 from fdastats.basis.base import Derivative
 from fdastats.basis.curves import Curves, CurvesPCA
 from fdastats.data.columns import TimeAxis
-from fdastats.data.formula import Expression, Formula, caller_namespace
+from fdastats.data.expression import Expression
+from fdastats.data.formula import Formula, caller_namespace
 from fdastats.data.references import Reference
 from fdastats.data.sample import Sample
 from fdastats.data.study import Reader, Study

@@ -11,7 +11,7 @@ import pickle
 import types
 from typing import Any
 
-from fdastats.data.formula import Expression, plain_transform
+from fdastats.data.expression import Expression, plain_transform
 from fdastats.data.references import Reference
 from fdastats.storage import lookup
 from fdastats.storage.records import TAG, map_inside
