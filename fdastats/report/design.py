@@ -12,6 +12,25 @@ from fdastats.report.summary import show
 _FEW_TIMES = 12
 
 
+def show_times(axis: TimeAxis, numbers: list[float], joint: str = ", ") -> str:
+    """Times, given as plain numbers, with the digits that tell them apart on this domain."""
+    times = axis.to_times(np.array(numbers))
+    if axis.kind == "timedelta":
+        unit, per_day = axis.shown_unit
+        return joint.join(show(t.total_seconds() / 86400 * per_day, ".7g") for t in times) + f" {unit}s"
+    if axis.kind == "datetime":  # without the rounding error of a count of days
+        step = "s" if axis.length > 1 / 24 else "us"
+        times = times.tz_convert("UTC").round(step).tz_convert(times.tz) if times.tz else times.round(step)
+    digits = max(7, 5 + int(np.log10(max(abs(axis.low), abs(axis.high)) / axis.length)))
+    return joint.join(show(time, f".{digits}g") for time in times)
+
+
+def show_length(axis: TimeAxis, length: float) -> str:
+    """A length of time, such as a bandwidth, with its unit unless time is numeric."""
+    unit, per_day = axis.shown_unit
+    return show(float(length) * per_day) + ("" if axis.origin is None else f" {unit}s")
+
+
 @dataclass(frozen=True)
 class Design:
     """A description of the visits, kept so that they can be removed.
@@ -33,6 +52,7 @@ class Design:
     n_outside: int
     span: float
     schedule: list[float]
+    n_copies: int = 0
 
     @classmethod
     def of(cls, study: Study, axis: TimeAxis) -> "Design":
@@ -42,7 +62,9 @@ class Design:
         schedule = axis.from_unit(times).tolist() if len(times) <= _FEW_TIMES else []
         visits = np.quantile(sample.visits, [0, 0.5, 1]).tolist()
         counts = study.n_missing, study.n_outside
-        return cls(sample.n_rows, sample.n_subjects, visits, *counts, sample.longest_span, schedule)
+        return cls(
+            sample.n_rows, sample.n_subjects, visits, *counts, sample.longest_span, schedule, study.n_copies
+        )
 
     def facts(self, reader: Reader) -> dict[str, Any]:
         """The first lines of any model's summary."""
@@ -50,10 +72,11 @@ class Design:
             "Dep. Variable": reader.value_name,
             "Time": reader.axis.name,
             "Subject": reader.subject_name,
-            "Domain": " to ".join(show(end, ".7g") for end in reader.axis.domain),
+            "Domain": show_times(reader.axis, [reader.axis.low, reader.axis.high], " to "),
             "No. Observations": self.n_rows,
             "No. Subjects": self.n_subjects,
             "Visits (min/median/max)": "/".join(f"{count:g}" for count in self.visits),
             "Rows dropped (missing)": self.n_missing,
+            "Rows dropped (duplicates)": self.n_copies,
             "Rows outside domain": self.n_outside,
         }

@@ -25,12 +25,12 @@ def titles(ax: Any, title: str, y: Any = None, x: Any = None) -> Any:
 
 
 def nothing_to_show(ax: Any, reason: str) -> None:
-    ax.text(0.5, 0.5, reason, ha="center", va="center", color=GREY, transform=ax.transAxes)
+    ax.text(0.5, 0.5, text(reason), ha="center", va="center", color=GREY, transform=ax.transAxes)
 
 
 def band(ax: Any, limits: pd.DataFrame, shade: Any = BLUE, alpha: float = 0.2) -> tuple[Any, Any]:
     """A curve and its band, from the columns estimate, lower and upper. Return their handles."""
-    x = positions(limits.index)
+    x = positions(ax.xaxis, limits.index)
     fill = ax.fill_between(x, limits["lower"], limits["upper"], color=shade, alpha=alpha, linewidth=0)
     return ax.plot(x, limits["estimate"].to_numpy(), color=shade)[0], fill
 
@@ -39,25 +39,26 @@ def bands(ax: Any, limits: Mapping[Any, pd.DataFrame], labelled: bool = True) ->
     """Several curves with bands, and a legend if they are few."""
     lines = [band(ax, frame, colour(k), 0.15)[0] for k, frame in enumerate(limits.values())]
     if labelled and 0 < len(lines) <= 8:
-        legend(ax, lines, list(limits), ncols=min(len(lines), 4), loc="upper center")
-        low, high = ax.get_ylim()
-        ax.set_ylim(low, high + 0.12 * (high - low) * (1 + (len(lines) > 4)))
+        legend(ax, lines, list(limits), above=True)
 
 
 def lines(ax: Any, curves: pd.DataFrame) -> None:
     """The rows of a table of subjects by times."""
     few = len(curves) <= 8
-    drawn = ax.plot(positions(curves.columns), curves.to_numpy().T, linewidth=1.5 if few else 0.7)
+    drawn = ax.plot(positions(ax.xaxis, curves.columns), curves.to_numpy().T, linewidth=1.5 if few else 0.7)
     for k, line in enumerate(drawn):
         line.set(color=colour(k) if few else BLUE, alpha=1 if few else max(0.1, min(0.6, 20 / len(curves))))
     if few and len(curves) > 1:
-        legend(ax, drawn, list(curves.index))
+        legend(ax, drawn, list(curves.index), above=True)
 
 
 def points(ax: Any, x: Any, y: Any, shade: Any = GREY, faint: bool = True) -> None:
     """A scatter, whose points get smaller and fainter as they get more."""
     step = 1 + len(y) // MOST_POINTS
-    x, y = (positions(x) if isinstance(x, pd.Index) else np.asarray(x))[::step], np.asarray(y)[::step]
+    x, y = (
+        (positions(ax.xaxis, x) if isinstance(x, pd.Index) else np.asarray(x))[::step],
+        np.asarray(y)[::step],
+    )
     size = float(np.clip(600 / np.sqrt(len(y) + 1), 3, 16))
     alpha = float(np.clip(12 / np.sqrt(len(y) + 1), 0.1, 0.7)) if faint else 1
     ax.scatter(x, y, s=size, color=shade, alpha=alpha, linewidths=0, rasterized=len(y) > 2000)
@@ -66,16 +67,18 @@ def points(ax: Any, x: Any, y: Any, shade: Any = GREY, faint: bool = True) -> No
 def surface(
     ax: Any, values: pd.DataFrame, label: str, limit: float | None = None, counts: bool = False
 ) -> None:
-    """A surface over time by time. Its colours diverge from zero, unless it holds counts."""
+    """A surface over time by time. Its colours diverge from zero if it has both signs."""
     cells = np.ma.masked_invalid(values.to_numpy())
     style: dict[str, Any]
     if counts:
         style = {"cmap": "viridis", "norm": "log"}
         cells = np.ma.masked_less(cells, 0.25)
+    elif cells.count() and (cells.min() >= 0 or cells.max() <= 0):
+        style = {"cmap": "viridis", "vmax": limit if cells.min() >= 0 else None}
     else:
         limit = limit or float(np.abs(cells.filled(0)).max()) or 1
         style = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
-    x, y = positions(values.columns), positions(values.index)
+    x, y = positions(ax.xaxis, values.columns), positions(ax.yaxis, values.index)
     mesh = ax.pcolormesh(x, y, cells, shading="nearest", rasterized=True, **style)
     ax.figure.colorbar(mesh, ax=ax).set_label(text(label))
     ax.set_box_aspect(1)
@@ -85,12 +88,12 @@ def surface(
 
 def modes(ax: Any, mean: pd.Series, shift: pd.Series, label: str) -> None:
     """The mean, and the mean plus and minus a shift."""
-    x = positions(mean.index)
+    x = positions(ax.xaxis, mean.index)
     styles = [(1, ORANGE, "--"), (0, "black", "-"), (-1, BLUE, ":")]
     drawn = [
         ax.plot(x, (mean + sign * shift).to_numpy(), color=c, linestyle=style)[0] for sign, c, style in styles
     ]
-    legend(ax, drawn, [f"mean + {label}", "mean", f"mean \N{MINUS SIGN} {label}"])
+    legend(ax, drawn, [f"mean + {label}", "mean", f"mean \N{MINUS SIGN} {label}"], above=True)
 
 
 def scree(ax: Any, shares: np.ndarray, retained: int) -> None:

@@ -4,12 +4,12 @@ statsmodels' own writers do not escape column names or labels, so each format is
 """
 
 import csv
-import html
+import difflib
 import io
 import re
 import textwrap
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -17,22 +17,18 @@ import pandas as pd
 from statsmodels.iolib.summary import Summary as StockSummary
 from statsmodels.iolib.table import SimpleTable
 
+from fdastats.report import escaping
+
 WIDTH = 78
-_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': "''",
-    "[": "{[}",  # at the start of a row, these two would be read as arguments of \\
-    "*": "{*}",
-}
+_P_VALUE = re.compile(r"P>.+|p([-_ ].+|value)?")  # the names of the columns that hold p-values
 
 
 def show(value: Any, spec: str = ".4g") -> str:
-    """One cell as a single line of text. Missing numbers are blank."""
+    """One cell as a single line of text. Missing numbers are blank, and the `spec` "p" is for p-values."""
+    if spec == "p":
+        return "<0.001" if isinstance(value, Real) and value < 0.001 else show(value, ".3f")
+    if isinstance(value, bool):
+        return str(value)
     if isinstance(value, Integral):
         return f"{int(value)}"
     if isinstance(value, Real):
@@ -52,7 +48,8 @@ class Section:
     frame : DataFrame
         The unrounded contents. `Section.facts` makes one of names and values, with no header.
     formats : mapping
-        Format specifications by column; four significant digits otherwise.
+        Format specifications by column; four significant digits otherwise. Columns with names like
+        'P>|t|', 'p-value' or 'p_zero' hold p-values, which are shown to three places or as '<0.001'.
     """
 
     title: str
@@ -69,7 +66,9 @@ class Section:
 
     def rows(self) -> list[list[str]]:
         """The cells as text, row labels first, under a header row if there is one."""
-        specs = [self.formats.get(name, ".4g") for name in self.frame.columns]
+        specs = [
+            "p" if _P_VALUE.fullmatch(str(name)) else self.formats.get(name, ".4g") for name in self.frame
+        ]
         header = [["", *map(show, self.frame.columns)]] if self.has_header else []
         return header + [
             [show(label), *map(show, cells, specs)] for label, *cells in self.frame.itertuples(name=None)
@@ -80,22 +79,44 @@ class Section:
         return "\n".join(_grid_lines(rows) if self.has_header else _fact_lines(rows))
 
     def as_html(self) -> str:
-        lines = ['<table class="simpletable">', f"<caption>{_html(self.title)}</caption>"]
+        lines = [
+            f'<table class="simpletable {escaping.NO_MATHS}">',
+            f"<caption>{escaping.as_html(self.title)}</caption>",
+        ]
         for k, (label, *cells) in enumerate(self.rows()):
             tag = "th" if self.has_header and k == 0 else "td"
-            body = "".join(f"<{tag}>{_html(cell)}</{tag}>" for cell in cells)
-            lines.append(f"<tr><th>{_html(label)}</th>{body}</tr>")
+            body = "".join(f"<{tag}>{escaping.as_html(cell)}</{tag}>" for cell in cells)
+            lines.append(f"<tr><th>{escaping.as_html(label)}</th>{body}</tr>")
         return "\n".join([*lines, "</table>"])
 
-    def as_latex(self) -> str:
-        rows = [" & ".join(map(_latex, row)) + r" \\" for row in self.rows()]
+    def as_latex(self, titled: bool = True) -> str:
+        cells = self.rows()
+        rows = [
+            " & ".join([escaping.as_latex(label), *map(_latex_cell, rest)]) + r" \\" for label, *rest in cells
+        ]
         if self.has_header:
             rows.insert(1, r"\midrule")
-        columns = "l" + ("r" * self.frame.shape[1] if self.has_header else r"p{0.6\linewidth}")
-        title = rf"\multicolumn{{{self.frame.shape[1] + 1}}}{{l}}{{\textbf{{{_latex(self.title)}}}}} \\"
-        return "\n".join(
-            [rf"\begin{{tabular}}{{{columns}}}", title, r"\toprule", *rows, r"\bottomrule", r"\end{tabular}"]
-        )
+        # Long labels and facts wrap, so that the table keeps to the page.
+        first, *others = (max(map(len, column)) for column in zip(*cells))
+        columns = r"p{0.3\linewidth}" if first > 30 else "l"
+        columns += "r" * len(others) if self.has_header or others[0] <= 40 else r"p{0.55\linewidth}"
+        title = rf"\multicolumn{{{len(others) + 1}}}{{l}}{{\textbf{{{escaping.as_latex(self.title)}}}}} \\"
+        body = [*([title] if titled else []), r"\toprule", *rows, r"\bottomrule"]
+        return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}"])
+
+    def terms(self) -> list[str]:
+        """What `renamed` can rename: the rows' labels, or the facts that are text."""
+        return [
+            t for t in (self.frame.index if self.has_header else self.frame["value"]) if isinstance(t, str)
+        ]
+
+    def renamed(self, names: Mapping[str, str]) -> "Section":
+        if self.has_header:
+            return replace(self, frame=self.frame.rename(index=names))
+        facts = {
+            fact: names.get(v, v) if isinstance(v, str) else v for fact, v in self.frame["value"].items()
+        }
+        return Section.facts(self.title, facts, self.formats["value"])
 
     def as_csv(self) -> str:
         return _csv([[self.title], *self.rows()])
@@ -130,13 +151,27 @@ def _fact_lines(rows: list[list[str]]) -> list[str]:
     return lines + ["    ".join(short[k::height]) for k in range(height)]
 
 
-def _html(text: str) -> str:
-    # In its own element, a dollar sign cannot pair with another and start a notebook's mathematics.
-    return html.escape(text).replace("$", "<span>$</span>")
+def _latex_cell(cell: str) -> str:
+    """A number with a true minus sign and power of ten; anything else as text."""
+    if not (number := re.fullmatch(r"(-?\d+\.?\d*)(?:e([-+]\d+))?", cell)):
+        return escaping.as_latex(cell)
+    return rf"${number[1]} \times 10^{{{int(number[2])}}}$" if number[2] else cell.replace("-", "$-$")
 
 
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in text)
+def _slug(title: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", title.lower()))
+
+
+def term_names(xname: Sequence[str] | None, effects: Sequence[str], others: Sequence[str]) -> dict[str, str]:
+    """statsmodels' `xname` as names by term. It lists the `effects`, and then all the `others` or none."""
+    if xname is None:
+        return {}
+    if isinstance(xname, str) or len(xname) not in (len(effects), len(effects) + len(others)):
+        raise ValueError(
+            f"xname must list one name for each of {list(effects)}, and then for all or none of "
+            f"{list(others)}. To rename a few, pass names={{old: new}}."
+        )
+    return dict(zip([*effects, *others], xname))
 
 
 def _csv(rows: list[list[str]]) -> str:
@@ -192,6 +227,23 @@ class Summary(StockSummary):
         self.tables = [_Table(section) for section in sections]
         self.frames = {section.title: section.frame for section in sections}
 
+    def renamed(self, title: str | None = None, names: Mapping[str, str] | None = None) -> "Summary":
+        """A copy under another `title`, with `names` of your choosing for terms and variables.
+
+        Parameters
+        ----------
+        title : str, optional
+        names : mapping, optional
+            New names by the old, such as ``{"C(sex)[T.m]": "Male", "np.log(bili)": "Log bilirubin"}``.
+        """
+        sections, names = [table.section for table in self.tables], dict({} if names is None else names)
+        terms = list(dict.fromkeys(term for section in sections for term in section.terms()))
+        if unknown := [name for name in names if name not in terms]:
+            close = difflib.get_close_matches(str(unknown[0]), terms, 3, 0)
+            raise ValueError(f"The summary has no term {unknown[0]!r} to rename. The nearest are {close}.")
+        title = self.title if title is None else show(title)
+        return Summary(title, [section.renamed(names) for section in sections], self.notes)
+
     def add_extra_txt(self, etext: list[str]) -> None:
         """Add remarks below the tables."""
         self.notes += map(show, etext)
@@ -208,14 +260,30 @@ class Summary(StockSummary):
 
     def as_html(self) -> str:
         """An HTML fragment."""
-        notes = [f"<p>{_html(note)}</p>" for note in self._numbered_notes()]
-        return "\n".join([f"<h4>{_html(self.title)}</h4>", *(t.as_html() for t in self.tables), *notes])
+        title, *notes = map(escaping.as_html, [self.title, *self._numbered_notes()])
+        parts = [f"<h4>{title}</h4>", *(t.as_html() for t in self.tables), *(f"<p>{n}</p>" for n in notes)]
+        return "\n".join([f'<div class="{escaping.NO_MATHS}">', *parts, "</div>"])
 
-    def as_latex(self) -> str:
-        """A LaTeX fragment that needs the booktabs package."""
-        title = rf"\begin{{center}}\textbf{{{_latex(self.title)}}}\end{{center}}"
-        notes = [rf"\noindent {_latex(note)}" for note in self._numbered_notes()]
-        return "\n\n".join([title, *(table.as_latex_tabular() for table in self.tables), *notes])
+    def as_latex(self, label: str | None = None) -> str:
+        """LaTeX that needs the booktabs package: each table as a float with a caption, the last with the notes.
+
+        Parameters
+        ----------
+        label : str, optional
+            The start of each table's label: 'tab:bili' gives 'tab:bili-components'. By default it is
+            made from the title.
+        """
+        label, floats = label or f"tab:{_slug(self.title)}", []
+        notes = [rf"\par {escaping.as_latex(note)}" for note in self._numbered_notes()]
+        for table in self.tables:
+            caption = escaping.as_latex(f"{self.title}: {table.section.title}")
+            lines = [r"\begin{table}[htbp]", r"\centering\small", rf"\caption{{{caption}}}"]
+            lines += [rf"\label{{{label}-{_slug(table.section.title)}}}", r"\smallskip"]
+            lines.append(table.section.as_latex(titled=False))
+            if notes and table is self.tables[-1]:
+                lines += [r"\par\medskip\raggedright\footnotesize", *notes]
+            floats.append("\n".join([*lines, r"\end{table}"]))
+        return "\n\n".join(floats)
 
     def as_csv(self) -> str:
         """The tables one below another, then the notes."""
