@@ -104,3 +104,32 @@ def test_curves_with_different_first_dates_line_up():
     assert (late - whole).norm().iloc[0] < 1e-6
     with pytest.raises(ValueError, match="does not cover"):
         whole - late
+
+
+def test_a_mask_chooses_curves():
+    mask = WAVES.norm() > WAVES.norm().median()
+    for given in (mask, mask.sort_index(), mask.to_numpy(), mask.tolist()):
+        pd.testing.assert_frame_equal(WAVES[given].coefficients, WAVES.coefficients[mask])
+    with pytest.raises(ValueError, match="2 entries"):
+        WAVES[[True, False]]
+
+
+def test_a_table_in_place_of_curves_is_refused():
+    with pytest.raises(ValueError, match="not a DataFrame.*Smooth"):
+        WAVES.pca().transform(WAVES())
+
+
+def test_fourier_curves_repeat():
+    hours = np.arange(24.0)
+    fit = Smooth(np.sin(hours / 4), hours, basis=basis.Fourier(5, 24)).fit()
+    outside, inside = [25, -23, 47.5], [1, 1, 23.5]
+    close(fit.curves([23.5]), fit.params @ basis.Fourier(5, domain=(0, 24))([23.5]).T)
+    for at in (
+        fit.curves,
+        fit.curves.derivative(),
+        fit.standard_errors,
+        fit.basis,
+        lambda t: fit.bands(times=t),
+    ):
+        close(at(outside), at(inside))
+    close(fit.predict({"time": outside}), fit.curves(inside).iloc[0])

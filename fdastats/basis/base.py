@@ -31,7 +31,7 @@ class Basis:
         """The functions, or a derivative of them, as an array of times by functions."""
         numbers = to_floats(np.atleast_1d(times), "times")
         table_fits("The basis matrix", len(numbers), len(self))
-        unit = TimeAxis("times").between(*self.ends).inside(numbers)
+        unit = TimeAxis("times", periodic=self.periodic).between(*self.ends).inside(numbers)
         inside = ~np.isnan(unit)
         values = np.full((len(numbers), len(self)), np.nan)
         values[inside] = dense(self.design(numbers[inside], derivative))
@@ -86,6 +86,11 @@ class Basis:
         return self.ends[1] - self.ends[0]
 
     @property
+    def periodic(self) -> bool:
+        """Whether the functions repeat, and so have values outside the domain."""
+        return False
+
+    @property
     def highest_derivative(self) -> float:
         """The highest derivative that can be penalised."""
         return np.inf
@@ -103,7 +108,9 @@ class Basis:
 
     def design(self, times: Floats, derivative: int = 0) -> Any:
         """Times by functions, as a dense or a sparse array."""
-        return self._design(times.clip(*self.ends), count("derivative", derivative, 0))
+        return self._design(
+            times if self.periodic else times.clip(*self.ends), count("derivative", derivative, 0)
+        )
 
     def _design(self, times: Floats, derivative: int) -> Any:
         raise NotImplementedError
@@ -184,6 +191,10 @@ class Derivative(Basis):
         return isinstance(other, Derivative) and (self.of, self.order) == (other.of, other.order)
 
     __hash__ = Basis.__hash__
+
+    @property
+    def periodic(self) -> bool:
+        return self.of.periodic
 
     @property
     def highest_derivative(self) -> float:

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,8 @@ class Curves:
         With a numeric domain.
     coefficients : DataFrame or array_like
         Subjects by functions.
+    name : str
+        What the curves measure, for plots.
 
     Examples
     --------
@@ -44,7 +46,9 @@ class Curves:
     __array_ufunc__ = None  # so that NumPy's and pandas' operators defer to ours
     __pandas_priority__ = 5000
 
-    def __init__(self, basis: Basis, coefficients: Any, axis: TimeAxis | None = None) -> None:
+    def __init__(
+        self, basis: Basis, coefficients: Any, axis: TimeAxis | None = None, name: str = "value"
+    ) -> None:
         if not isinstance(coefficients, pd.DataFrame):
             coefficients = pd.DataFrame(np.atleast_2d(coefficients)).rename_axis("subject")
         if coefficients.shape[1] != len(basis) or coefficients.index.has_duplicates:
@@ -52,9 +56,9 @@ class Curves:
                 f"The coefficients need one row per subject and {len(basis)} columns, one per basis function; "
                 f"these have {coefficients.shape[1]} columns and {coefficients.index.nunique()} distinct labels."
             )
-        self.basis, self.labels = basis, coefficients.index
+        self.basis, self.labels, self.name = basis, coefficients.index, name
         self._matrix = coefficients.to_numpy(dtype=float, copy=True)
-        self._axis = (axis or TimeAxis("time")).between(*basis.ends)
+        self._axis = replace(axis or TimeAxis("time"), periodic=basis.periodic).between(*basis.ends)
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -73,7 +77,7 @@ class Curves:
         return f"<Curves: {len(self)} on {len(self.basis)} {type(self.basis).__name__} functions>"
 
     def __getitem__(self, subjects: Any) -> "Curves":
-        """The curves of one subject, or of a list of them, by label."""
+        """The curves of one subject, or of a list of them, by label; or those marked True in a mask."""
         positions = positions_of(self.labels, subjects)
         return self._like(self._matrix[positions], self.labels[positions])
 
@@ -82,7 +86,8 @@ class Curves:
     def __call__(self, times: Any = None, derivative: int = 0) -> pd.DataFrame:
         """Subjects by times: the values, or a derivative per unit of time (per day, for dates).
 
-        By default `times` is 201 even points. Times outside the domain give NaN, with a warning.
+        By default `times` is 201 even points. Times outside the domain give NaN, with a warning,
+        unless the basis is `Fourier`.
         """
         index, numbers = self._axis.requested(times, _DEFAULT_POINTS)
         return pd.DataFrame(self._at(numbers, derivative), self.labels, index, copy=False)
@@ -110,7 +115,7 @@ class Curves:
 
     def inner(self, other: "Curves | None" = None) -> pd.DataFrame:
         """The integrals of products: of these curves (rows) with `other`'s, or with each other."""
-        other = self if other is None else other
+        other = self if other is None else _checked(other)
         shift = self._shift_to(other)
         table_fits("The inner products", len(self), len(other))
         nodes, weights = quadrature(self.basis, other.basis if shift == 0 else self.basis)
@@ -196,20 +201,29 @@ class Curves:
         kept = count_for(count_or_share(0.99 if n_components is None else n_components), shares, len(shares))
         names = pd.Index([f"PC{k + 1}" for k in range(kept)], dtype=str)
         components, mean = self._like(functions[:kept], names), self.mean()
+        components.name = "eigenfunction"
         eigenvalues = pd.Series(variances[:kept], names, name="eigenvalue")
         ratios = pd.Series(shares[:kept], names, name="explained_variance_ratio")
         return CurvesPCA(mean, components, eigenvalues, ratios, (self - mean).inner(components))
 
-    def plot(self, ax: Any = None, derivative: int = 0) -> Any:
-        """Draw the curves, or an even selection of 200 of them, and return the Figure."""
-        from fdastats.report import canvas, plots
+    def plot(self, ax: Any = None, derivative: int = 0, by: Any = None) -> Any:
+        """Draw the curves, or an even selection of 200 of them, and return the Figure.
+
+        `by`, a Series or dict by subject, colours them by group.
+        """
+        from fdastats.report import canvas, groups, plots
 
         step = 1 + (len(self) - 1) // 200
         values = self._like(self._matrix[::step], self.labels[::step])(self._axis.even_times(501), derivative)
-        plots.lines(ax := canvas.axes(ax), values)
-        return plots.titles(
-            ax, "Curves", f"derivative {derivative}" if derivative else "value", values.columns
-        )
+        order, basis = derivative, self.basis
+        while isinstance(basis, Derivative):
+            order, basis = order + basis.order, basis.of
+        label, scale = canvas.per_time(self.name, self._axis, order)
+        if by is None:
+            plots.lines(ax := canvas.axes(ax), values * scale)
+        else:
+            groups.lines(ax := canvas.axes(ax), values * scale, groups.read_groups(by, self.labels))
+        return plots.titles(ax, f"Derivative {order}" if order else "Curves", label, values.columns)
 
     def __neg__(self) -> "Curves":
         return self._like(-self._matrix)
@@ -259,7 +273,7 @@ class Curves:
 
     def _like(self, matrix: Floats, labels: pd.Index | None = None, basis: Basis | None = None) -> "Curves":
         frame = pd.DataFrame(matrix, self.labels if labels is None else labels, copy=False)
-        return Curves(self.basis if basis is None else basis, frame, self._axis)
+        return Curves(self.basis if basis is None else basis, frame, self._axis, self.name)
 
     def _deviations(self) -> Floats:
         """The centred coefficients, scaled so that their cross products are covariances."""
@@ -271,7 +285,7 @@ class Curves:
         return self._like(self._deviations())(times)
 
     def _cross(self, other: "Curves", times: Any, other_times: Any, standardise: bool) -> pd.DataFrame:
-        mine, theirs = self._matched(other)
+        mine, theirs = self._matched(_checked(other))
         left = mine._centred(times)
         right = (
             left
@@ -308,6 +322,12 @@ class Curves:
         return 0.0 if other._axis.origin == self._axis.origin else float(low - self._axis.low)
 
     def _combined(self, other: Any, combine: Callable[[Any, Any], Any]) -> "Curves":
+        result = self._arithmetic(other, combine)
+        if result is not NotImplemented:
+            result.name = "value"  # no longer what was measured
+        return result
+
+    def _arithmetic(self, other: Any, combine: Callable[[Any, Any], Any]) -> "Curves":
         linear = combine in (operator.add, operator.sub)
         if isinstance(other, Curves):
             if len(self) == 1 < len(other):
@@ -350,6 +370,15 @@ class Curves:
             )  # neighbours too, so that spacing changes gently
             times = np.sort(np.r_[times, middles[loose]])
         return self._like(coefficients.T, labels, basis)
+
+
+def _checked(curves: Any) -> Curves:
+    if not isinstance(curves, Curves):
+        raise ValueError(
+            f"Curves are needed here, not a {type(curves).__name__}. Smooth a table of visits first, with "
+            "the transform(table) of the Smooth fit."
+        )
+    return curves
 
 
 @dataclass(frozen=True)

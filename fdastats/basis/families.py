@@ -5,13 +5,12 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from fdastats._options import MAX_DENSE_BASIS, count, is_number
 from fdastats._types import Floats
 from fdastats.basis.base import Basis
-from fdastats.data.columns import TimeAxis, to_floats
+from fdastats.data.columns import TimeAxis, in_days, to_floats
 from fdastats.data.sample import Sample
 
 
@@ -25,7 +24,7 @@ def _distinct(values: Any, name: str) -> tuple[float, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Fourier(Basis):
-    """A constant, then sines and cosines in pairs, each of unit norm over a period.
+    """A constant, then sines and cosines in pairs, each of unit norm over a period. They repeat for ever.
 
     Parameters
     ----------
@@ -46,8 +45,7 @@ class Fourier(Basis):
             raise ValueError(
                 f"A Fourier basis is a constant and pairs of waves, so n_basis is odd. Use {self.n_basis + 1}."
             )
-        if isinstance(self.period, pd.Timedelta):
-            object.__setattr__(self, "period", self.period / pd.Timedelta(days=1))
+        object.__setattr__(self, "period", in_days(self.period))
         if self.period is not None and not (is_number(self.period) and self.period > 0):
             raise ValueError(f"period must be a positive length of time, not {self.period!r}.")
 
@@ -59,6 +57,10 @@ class Fourier(Basis):
     @property
     def cycle(self) -> float:
         return self.period or super().cycle
+
+    @property
+    def periodic(self) -> bool:
+        return True
 
     def level(self) -> Floats:
         return np.eye(1, len(self))[0] * np.sqrt(self.cycle)

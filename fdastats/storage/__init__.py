@@ -136,7 +136,11 @@ def _write(fname: Any, contents: bytes) -> None:
 register(axis=TimeAxis, expression=Expression, formula=Formula, reader=Reader, sample=Sample, study=Study)
 register(curves_pca=CurvesPCA, derivative_basis=Derivative)
 register(**{f"{name.lower()}_basis": getattr(basis, name) for name in basis.__all__ if name != "Basis"})
-define("curves", Curves, lambda c: {"basis": c.basis, "coefficients": c.coefficients, "axis": c._axis})
+define(
+    "curves",
+    Curves,
+    lambda c: {"basis": c.basis, "coefficients": c.coefficients, "axis": c._axis, "name": c.name},
+)
 define("reference", Reference, lambda r: {"name": r.name, "source": r.source}, lookup.find)
 for _kind in (Curves, CurvesPCA, Reference):
     copyreg.pickle(_kind, _reduce)

@@ -83,7 +83,9 @@ class SmoothedCurves(storage.Saved, Results):
 
     def plot_curves(self, ax: Any = None, subjects: Any = None, derivative: int = 0) -> Any:
         """Subjects' curves over their visits, or a derivative. By default four subjects are drawn."""
-        ax, study, times = canvas.axes(ax), self.model._study, self._axis.even_times(401)
+        study, times = self.model._study, self._axis.even_times(401)
+        ax = canvas.axes(ax, times)
+        label, scale = canvas.per_time(self._reader.value_name, self._axis, derivative)
         size = (
             study.sample.per_subject(study.sample.value) / study.sample.visits
             if study
@@ -91,7 +93,7 @@ class SmoothedCurves(storage.Saved, Results):
         )
         limits = {}
         for k, position in enumerate(canvas.chosen_subjects(self._labels, subjects, size)):
-            limits[self._labels[position]] = self._drawn(position, times, derivative)
+            limits[self._labels[position]] = self._drawn(position, times, derivative) * scale
             if study and not derivative:
                 own = study.sample.take(np.array([position]))
                 plots.points(
@@ -99,10 +101,7 @@ class SmoothedCurves(storage.Saved, Results):
                 )
         plots.bands(ax, limits, labelled=self._reader.formula.subject is not None)
         title = f"Derivative {derivative}" if derivative else "Curves"
-        per = f" per {self._axis.name if self._axis.origin is None else 'day'}" + (
-            f"^{derivative}" if derivative > 1 else ""
-        )
-        return plots.titles(ax, title, self._reader.value_name + (per if derivative else ""), times)
+        return plots.titles(ax, title, label, times)
 
     def plot_residuals(self, ax: Any = None) -> Any:
         """The residuals against time."""

@@ -1,5 +1,6 @@
 """The results of kernel, local polynomial and localised basis smoothing."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from fdastats.models.base import CurveModel
 from fdastats.models.smooth.common import SmoothedCurves
 from fdastats.models.smooth.setup import Setup
 from fdastats.report import canvas, plots
+from fdastats.report.design import show_length
 from fdastats.report.summary import Summary
 
 
@@ -78,14 +80,19 @@ class LocalSmoothResults(SmoothedCurves):
         bandwidths = pd.Index(self._choice.candidates * self._per_half_width, name="bandwidth")
         return pd.Series(self._choice.squared_error, bandwidths, name="cv").sort_index()
 
-    def summary(self) -> Summary:
-        """The report of the fit."""
+    def summary(self, title: str | None = None, names: Mapping[str, str] | None = None) -> Summary:
+        """The report of the fit.
+
+        `title` replaces the heading, and `names` maps the variables' names to your own.
+        """
         smoother, edge = self._smoother, self._choice.edge
         fitted = type(smoother.basis).__name__ + " basis" if smoother.basis else f"degree {smoother.degree}"
         facts = {"Local fit": fitted, "Kernel": smoother.kernel.name, "Bandwidth": self.bandwidth}
+        if self._axis.origin is not None:
+            facts["Bandwidth"] = show_length(self._axis, self.bandwidth)
         facts["Chosen by"] = "given" if self.path is None else "leave-one-out CV"
         notes = [f"The bandwidth is at the edge of the search: the {edge} that was tried."] if edge else []
-        return self._summary("Local Smoothing", facts, [self.df, self.sse], notes)
+        return self._summary("Local Smoothing", facts, [self.df, self.sse], notes).renamed(title, names)
 
     def plot_criterion(self, ax: Any = None) -> Any:
         """The leave-one-out error against the bandwidth, with the choice marked."""

@@ -1,5 +1,6 @@
 """The results of penalised smoothing."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -59,7 +60,9 @@ class SmoothResults(SmoothedCurves):
         params = pd.DataFrame(solution.coefficients, labels)
         super().__init__(model, params, labels, n_jobs)
         self._setup, self._tuning, self._solution = setup, tuning, solution
-        self.curves = Curves(setup.basis, params, self._axis)
+        self.curves = Curves(setup.basis, params, self._axis, self._reader.value_name)
+        self._axis = replace(self._axis, periodic=setup.basis.periodic)
+        self._reader = replace(self._reader, axis=self._axis)
         self.lam = self._by_subject(solution.lams, "lam") if tuning.per_curve else float(solution.lams[0])
         self.df, self.sse = self._by_subject(solution.df, "df"), self._by_subject(solution.sse, "sse")
         self.gcv = self._by_subject(solution.gcv, "gcv")
@@ -129,10 +132,13 @@ class SmoothResults(SmoothedCurves):
             tuning = Tuning("given", self._lams(known), tuning.per_curve)
         with threads(self._n_jobs):
             coefficients = solve(self._setup, tuning, self._axis, sample, labels).coefficients
-        return Curves(self.basis, pd.DataFrame(coefficients, labels), self._axis)
+        return Curves(self.basis, pd.DataFrame(coefficients, labels), self._axis, self.curves.name)
 
-    def summary(self) -> Summary:
-        """The report of the fit. Print it, or use its ``as_html()``, ``as_latex()``, ``as_csv()`` or ``frames``."""
+    def summary(self, title: str | None = None, names: Mapping[str, str] | None = None) -> Summary:
+        """The report of the fit. Print it, or use its ``as_html()``, ``as_latex()``, ``as_csv()`` or ``frames``.
+
+        `title` replaces the heading, and `names` maps the variables' names to your own.
+        """
         setup, tuning, solution = self._setup, self._tuning, self._solution
         errors = [
             name
@@ -161,7 +167,7 @@ class SmoothResults(SmoothedCurves):
                 "With so few visits per subject, FPCA gives better curves: it borrows across subjects."
             )
         by_curve = [self.df, self.sse, self.gcv, self.sigma2, *([self.lam] if tuning.per_curve else [])]
-        return self._summary("Basis Smoothing", facts, by_curve, notes)
+        return self._summary("Basis Smoothing", facts, by_curve, notes).renamed(title, names)
 
     def plot_criterion(self, ax: Any = None) -> Any:
         """The criterion against lambda, with the choice marked."""
