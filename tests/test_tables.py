@@ -1,11 +1,16 @@
 """Ordinary tables give the result of a clean one, on every path."""
 
+import datetime as dt
+
 import numpy as np
 import pandas as pd
 import patsy
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import fdastats
+from fdastats.data.labels import observed_positions
 from support import FORMULA, METHODS, WITH_COVARIATES, clinic, close, fit
 
 START = pd.Timestamp("2021-03-01")
@@ -36,6 +41,9 @@ VARIANTS = {
     "subject in the index": lambda d: d.set_index("subject"),
     "nullable": lambda d: with_incomplete_rows(d).convert_dtypes(),
     "arrow": lambda d: with_incomplete_rows(d).convert_dtypes(dtype_backend="pyarrow"),
+    "arrow dictionaries": lambda d: pa.table(d.astype({"sex": "category", "subject": "category"})).to_pandas(
+        types_mapper=pd.ArrowDtype
+    ),
     "narrow numbers": lambda d: d.astype({"value": "float32", "time": "int16", "age": "uint8"}),
     "objects": lambda d: with_incomplete_rows(d).astype(object),
     "incomplete rows": with_incomplete_rows,
@@ -179,3 +187,98 @@ def test_later_changes_to_the_table_do_not_reach_the_fit(data):
     for array in arrays:
         array[:] = 0
     close(model.fit().params, before, 0)
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.table])
+def test_polars_and_arrow_tables_match_pandas(reference, convert):
+    (path, clean), table = reference, convert(CLEAN)
+    res = fitted(path, table)
+    close(res.fittedvalues, clean.fittedvalues)
+    close(res.predict(table), clean.fittedvalues)
+    close(
+        fdastats.FPCA(table["value"], table["time"], table["subject"], table.select(["age"])).exog,
+        CLEAN[["age"]],
+    )
+
+
+def test_a_polars_wide_table_keeps_its_times():
+    months = [0, 1, 2, 3, 6, 12, 24]
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 7)).cumsum(axis=1), columns=months)
+    table = pl.from_pandas(wide.rename(columns=str))
+    res = fdastats.Smooth.from_wide(table).fit()
+    assert res.domain == (0, 24)
+    close(res.fittedvalues, fdastats.Smooth.from_wide(wide).fit().fittedvalues)
+    with pytest.raises(ValueError, match="headers.*'id'"):
+        fdastats.FPCA.from_wide(table.with_row_index("id"))
+
+
+def with_units(data):
+    units = pd.DataFrame({"time": ["days"], "value": ["mg/dl"], "age": ["years"]})
+    return pd.concat([units, data.astype(str)], ignore_index=True)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "formula", "message"),
+    [
+        (with_units, FORMULA, "'time' holds text such as 'days'.*to_numeric.*coerce"),
+        (with_units, "np.log(value) ~ fpc(time.astype(float), subject)", "such as 'mg/dl'"),
+        (lambda d: d.rename(columns={"time": "Time"}), FORMULA, "Did you mean 'Time'"),
+        (lambda d: d.rename(columns={"time": " time"}), FORMULA, "Did you mean ' time'"),
+        (lambda d: d.rename(columns={"subject": "ID"}), "value ~ fpc(time, id)", "Did you mean 'ID'"),
+        (lambda d: d.assign(value=np.where(d["value"] > 3, "y", "n")), FORMULA, r"map\({'n': 0, 'y': 1}\)"),
+        (lambda d: d.assign(value=d["value"].astype(str) + " mg"), FORMULA, "str.extract"),
+    ],
+)
+def test_messages_name_the_cell_or_column_at_fault(spoil, formula, message):
+    with pytest.raises(ValueError, match=message):
+        fit(spoil(CLEAN), formula=formula)
+
+
+def test_messages_on_new_rows_name_it_too(res):
+    with pytest.raises(ValueError, match="such as 'days'"):
+        res.transform(with_units(CLEAN))
+    with pytest.raises(ValueError, match="Did you mean 'Age'"):
+        res.predict(CLEAN.rename(columns={"age": "Age"}))
+
+
+@pytest.mark.parametrize(("observed", "wanted"), [("2", 2), (2, "2"), ("002", 2.0)])
+def test_an_id_of_two_types_is_refused(observed, wanted):
+    with pytest.raises(ValueError, match=f"{observed!r}.*{wanted!r}"):
+        observed_positions(pd.Index([observed]), pd.Index([wanted]))
+    assert observed_positions(pd.Index(["new", observed]), pd.Index([5, observed])).tolist() == [-1, 1]
+
+
+def test_a_subject_without_its_covariates_gets_a_row_of_nan(res):
+    data = CLEAN.assign(age=CLEAN["age"].mask(CLEAN["subject"] == 3))
+    with pytest.warns(UserWarning, match="1 subject.*such as 3") as caught:
+        scores = res._reader.with_every_subject(res.scores.drop(3), data)
+    assert len(caught) == 1 and scores.index.equals(res.scores.index) and scores.loc[3].isna().all()
+
+
+@pytest.mark.parametrize("length", [pd.Timedelta(days=60), dt.timedelta(60), np.timedelta64(1440, "h")])
+def test_any_duration_is_a_bandwidth_or_a_period(length):
+    close(fit(VARIANTS["datetimes"](CLEAN), bandwidth=length).bandwidths, [60, 60, 60])
+    assert fdastats.basis.Fourier(3, length).period == 60
+
+
+def test_an_iso_domain_may_cross_a_clock_change():
+    def domain(*ends):
+        return fdastats.FPCA.from_formula(FORMULA, VARIANTS["zone"](CLEAN), domain=ends).domain
+
+    expected = tuple(pd.DatetimeIndex(["2021-03-10", "2021-09-01"], tz="Europe/Paris"))
+    assert domain("2021-03-10T00:00+01:00", "2021-09-01T00:00+02:00") == expected
+    assert domain("2021-03-10", "2021-08-31T22:00Z") == domain(expected[0], "2021-09-01") == expected
+    assert domain(*(dt.datetime.fromisoformat(end.isoformat()) for end in expected)) == expected
+    with pytest.raises(ValueError, match="clock change.*offset"):
+        domain("2021-03-10", "2021-10-31 02:30")
+
+
+@pytest.mark.parametrize("respell", [lambda s: s + " ", str.upper, lambda s: s.replace("é", "e\u0301")])
+@pytest.mark.parametrize("name", ["subject", "sex"])
+def test_a_label_spelt_two_ways_is_pointed_out(name, respell):
+    data = CLEAN.assign(**{name: "café" + CLEAN[name].astype(str)})
+    row = data["subject"].duplicated().idxmax()
+    data.loc[row, name] = respell(data.loc[row, name])
+    with pytest.warns(UserWarning, match=f"{name}.* has both") as caught:
+        fdastats.FPCA.from_formula(WITH_COVARIATES, data)
+    assert len(caught) == 1 and caught[0].filename == __file__
