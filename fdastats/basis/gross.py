@@ -13,7 +13,10 @@ from scipy import special
 
 from fdastats._types import Floats
 
-_ONSET, _DECADES = 5.0, 4  # gross errors start at this many standard deviations, and spread over so many decades
+_ONSET, _DECADES = (
+    5.0,
+    4,
+)  # gross errors start at this many standard deviations, and spread over so many decades
 _COMMON = 0.12  # a share this large is a feature of the response, and not error
 _FENCE = 15  # times the spread of the readings about their running median: set aside until a model can judge
 _DOFS, _SCALES = np.geomspace(1, 40, 14), np.geomspace(0.05, 1.3, 40)
@@ -87,7 +90,11 @@ class GrossErrors:
 
 
 def _student(size: Floats, dof: Floats | float, scale: Floats | float) -> Floats:
-    return 2 * (1 + (size / scale) ** 2 / dof) ** (-(dof + 1) / 2) / (scale * np.sqrt(dof) * special.beta(0.5, dof / 2))
+    return (
+        2
+        * (1 + (size / scale) ** 2 / dof) ** (-(dof + 1) / 2)
+        / (scale * np.sqrt(dof) * special.beta(0.5, dof / 2))
+    )
 
 
 def _gross(size: Floats) -> Floats:

@@ -60,7 +60,9 @@ class LatentModel:
         """A run of subjects' readings, all trusted, and with the noise variance of their times."""
         offsets = (part.covariates - self.covariate_means) @ self.effects
         rows = part.with_values(part.value - self.mean(part.time) - offsets)
-        return Readings(rows, self.loadings(part.time), offsets, self.family.variance(part.time), np.ones(part.n_rows))
+        return Readings(
+            rows, self.loadings(part.time), offsets, self.family.variance(part.time), np.ones(part.n_rows)
+        )
 
     def over(self, sample: Sample, work: Callable[[Readings], Result]) -> list[Result]:
         """`work` on each run of subjects' readings, with the weights that the family gives them."""

@@ -27,7 +27,7 @@ def _is_heavy(left: Floats, right: Floats, starts: Ints) -> bool:
 def cross_products(left: Floats, right: Floats, starts: Ints) -> Floats:
     """Each subject's left' right."""
     if not _is_heavy(left, right, starts):
-        return _subjects.cross_products(left, right, starts)
+        return _subjects.cross_products(np.ascontiguousarray(left), np.ascontiguousarray(right), starts)
     return np.array([left[first:stop].T @ right[first:stop] for first, stop in pairwise(starts)])
 
 
@@ -140,7 +140,12 @@ class SubjectSums:
         noise = self.squares / scale - np.einsum("ij,ij->i", white, white) - np.einsum("ij,ij->i", z, z)
         spare = self.counts - z.shape[1]
         observed = trace - squares + noise - 2 * np.einsum("ij,ijk,ik->i", z, covariance, z)
-        return float(self._by_subject(posterior, scale).sum()), (noise - spare - trace) / 2, observed / 2, (spare + squares) / 2
+        return (
+            float(self._by_subject(posterior, scale).sum()),
+            (noise - spare - trace) / 2,
+            observed / 2,
+            (spare + squares) / 2,
+        )
 
     def _by_subject(self, posterior: Posterior, scale: float) -> Floats:
         noise = self.counts * math.log(2 * math.pi * scale) + self.log_variances + self.squares / scale

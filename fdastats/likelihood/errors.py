@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, stats
 
 from fdastats._runtime import added, each
 from fdastats._types import Floats
 from fdastats.components.estimate import Estimate, Uncertainty
+from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.components.limits import eigenpair_changes
 from fdastats.components.model import pieces_for
@@ -22,7 +23,7 @@ from fdastats.components.sandwich import Sandwich
 from fdastats.likelihood.covariance import Serial
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.priors import Prior, X, matern52, process
-from fdastats.likelihood.readings import latent_model, subject_sums
+from fdastats.likelihood.readings import by_row, latent_model, subject_sums
 from fdastats.likelihood.restricted import Restricted
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
@@ -30,6 +31,7 @@ from fdastats.likelihood.search import MOST_RANK, steepest
 
 # The priors were chosen to suit the data, so limits based on them would be too sure of the curves' shapes.
 _WIDER = 3
+_AGREEMENT = 0.1  # of the plain average's variance
 
 
 def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertainty:
@@ -95,6 +97,7 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
         variance_dof=np.minimum(dof[retained], most_dof),
         sandwich=sandwich,
         unidentified=_confounded_share(state) * estimate.model.family.sigma2,
+        selection=_selection_pvalue(state, cautious),
     )
 
 
@@ -154,6 +157,27 @@ def _confounded_share(state: State) -> float:
     before = noise[without] @ state.solve(curvature[np.ix_(without, without)], noise[without])
     after = noise @ state.solve(curvature, noise)
     return float(min(2 * (np.sqrt(max(after / 2, before)) - np.sqrt(before)) / old.sigma2, 1))
+
+
+def _selection_pvalue(state: State, cautious: Restricted) -> float:
+    """Hausman's test of the fit's mean against the plain average of the readings, in level, slope and bend.
+
+    Both estimate the same curve, unless who is seen depends on the values.
+    """
+    design, sample = state.design, state.design.sample
+    shapes = np.polynomial.legendre.legvander(2 * sample.time - 1, 2) * design.trust[:, None]
+    fixed = np.vstack([design.mean_basis.design(sample.time).T @ shapes, sample.covariates.T @ shapes])
+
+    def of_run(run: slice, readings: Readings) -> list[Floats]:
+        own = shapes[sample.rows(run)]
+        loads = cross_products(readings.loadings, own, readings.rows.starts).reshape(-1, 3)
+        return [(loads.T @ loads + own.T * readings.variances @ own)[None]]
+
+    plain, fitted = by_row(state, of_run)[0].sum(axis=0), cautious.fixed_root.T @ fixed
+    difference = shapes.T @ sample.value - fixed.T @ cautious.fixed
+    # In a balanced design the two agree but for rounding, which must not count.
+    variance = plain * (1 + _AGREEMENT) - fitted.T @ fitted
+    return float(stats.chi2.sf(difference @ np.linalg.pinv(variance, 1e-9, True) @ difference, 3))
 
 
 def _sandwich(state: State, to_effects: Floats) -> Sandwich:

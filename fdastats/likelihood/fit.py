@@ -10,10 +10,10 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from fdastats._options import MAX_COMPONENTS
 from fdastats._types import Ints
 from fdastats.basis import gross
-from fdastats.components.family import Gaussian
 from fdastats.basis.splines import BSpline
 from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Estimate, Options, Uncertainty, parameter_counts
+from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid
 from fdastats.data.sample import Sample
 from fdastats.likelihood import errors, knots, search

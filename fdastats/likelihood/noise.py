@@ -12,7 +12,7 @@ import numpy as np
 from fdastats._types import Floats
 from fdastats.basis.gross import GrossErrors
 from fdastats.basis.splines import BSpline
-from fdastats.components.family import Gaussian, Readings
+from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.likelihood import knots
 from fdastats.likelihood.design import SparseRows
@@ -41,9 +41,16 @@ def with_changing_noise(state: State) -> State | None:
     ):
         return None
     # The overall size is the main fit's to find. It starts where the weighted residuals keep theirs.
-    ratio = np.average(moved.weights * residuals**2 / (family.variance(time) + of_curve), weights=design.trust)
-    ratio /= np.average(design.weights * residuals**2 / (family.variance(time) + of_curve), weights=design.trust)
-    noise = replace(state.covariance.noise, values=np.maximum(state.covariance.noise.values * ratio, state.covariance.noise.floor))
+    ratio = np.average(
+        moved.weights * residuals**2 / (family.variance(time) + of_curve), weights=design.trust
+    )
+    ratio /= np.average(
+        design.weights * residuals**2 / (family.variance(time) + of_curve), weights=design.trust
+    )
+    noise = replace(
+        state.covariance.noise,
+        values=np.maximum(state.covariance.noise.values * ratio, state.covariance.noise.floor),
+    )
     return state.moved(replace(state.covariance, noise=noise), design=moved)
 
 
@@ -60,8 +67,13 @@ def with_levels_and_errors(state: State, by_level: bool) -> tuple[State, bool]:
         ends = family.by_level.basis.ends if family.by_level else tuple(np.quantile(level, [0.005, 0.995]))
         if not ends[1] - ends[0] > 1e-6:
             break
-        unit, old = np.interp(level, ends, (0, 1)), family.by_level and Spline(_LEVELS, family.by_level.coefficients)
-        found = _log_variance(_LEVELS, unit, old, residuals**2, of_curve, family.variance(design.sample.time), design.trust)
+        unit, old = (
+            np.interp(level, ends, (0, 1)),
+            family.by_level and Spline(_LEVELS, family.by_level.coefficients),
+        )
+        found = _log_variance(
+            _LEVELS, unit, old, residuals**2, of_curve, family.variance(design.sample.time), design.trust
+        )
         breaks = np.linspace(*ends, len(_LEVELS.breaks)).tolist()
         family = replace(family, by_level=found and Spline(BSpline(breaks=breaks), found.coefficients))
         if not found:
@@ -78,7 +90,13 @@ def with_levels_and_errors(state: State, by_level: bool) -> tuple[State, bool]:
 
 
 def _log_variance(
-    basis: BSpline, x: Floats, old: Spline | None, squares: Floats, known: Floats, base: Floats | float, trust: Floats
+    basis: BSpline,
+    x: Floats,
+    old: Spline | None,
+    squares: Floats,
+    known: Floats,
+    base: Floats | float,
+    trust: Floats,
 ) -> Spline | None:
     """A smooth f such that the `squares` have the expectations ``known + base exp(f(x))``, or None if
     the evidence is for a constant. Scoring starts from `old`."""
@@ -92,7 +110,10 @@ def _log_variance(
         dispersion = max(2 * (slopes @ slopes) / (share @ share), 1)
         weighted = replace(rows, values=rows.values * share[:, None] / (2 * dispersion))
         information = rows.times(weighted, *ends)[0]
-        score = rows.times(SparseRows.of_columns(slopes[:, None] / dispersion), *ends)[0, :, 0] + information @ coefficients
+        score = (
+            rows.times(SparseRows.of_columns(slopes[:, None] / dispersion), *ends)[0, :, 0]
+            + information @ coefficients
+        )
         candidates = Candidates.of(basis, information, score, _TYPICAL, level)
         belief = float(np.interp(candidates.log_bayes_factor, _EVIDENCE, (0, 1)))
         if belief == 0:

@@ -138,7 +138,9 @@ class Candidates:
     log_bayes_factor: float
 
     @classmethod
-    def of(cls, basis: BSpline, information: Floats, score: Floats, square: float, shared: Floats) -> "Candidates":
+    def of(
+        cls, basis: BSpline, information: Floats, score: Floats, square: float, shared: Floats
+    ) -> "Candidates":
         """For a function whose log-likelihood is ``score'c - c' information c / 2``.
 
         The family is scaled to the function's mean `square`, and the covariance `shared` is added to each.
@@ -154,7 +156,9 @@ class Candidates:
         def log_likelihoods(which: Ints, sizes: Floats) -> tuple[Floats, Floats]:
             """Bordering each covariance with z makes one Cholesky factor give both terms of the likelihood."""
             bordered = np.empty((len(which), count + 1, count + 1))
-            bordered[:, :count, :count] = sizes[:, None, None] * seen[which] * (1 + 1e-12 * np.eye(count)) + common
+            bordered[:, :count, :count] = (
+                sizes[:, None, None] * seen[which] * (1 + 1e-12 * np.eye(count)) + common
+            )
             bordered[:, count, :count] = bordered[:, :count, count] = z
             bordered[:, count, count] = 2 * z @ z + 1
             factors = np.linalg.cholesky(bordered)
@@ -162,8 +166,13 @@ class Candidates:
             return -log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2, factors[:, :count, :count]
 
         # Every shape is tried at one size, and the best of them at all.
-        *first, without = log_likelihoods(np.r_[: len(shapes), 0], np.r_[np.full(len(shapes), _FIRST_SIZE), 0])[0]
-        which, sizes = (x.ravel() for x in np.meshgrid(np.argsort(np.round(first, 6), kind="stable")[-_SHORTLIST:], _SIZES))
+        *first, without = log_likelihoods(
+            np.r_[: len(shapes), 0], np.r_[np.full(len(shapes), _FIRST_SIZE), 0]
+        )[0]
+        which, sizes = (
+            x.ravel()
+            for x in np.meshgrid(np.argsort(np.round(first, 6), kind="stable")[-_SHORTLIST:], _SIZES)
+        )
         logs, factors = log_likelihoods(which, sizes)
         weights = (np.exp(_SHARPER * (logs - logs.max())) - _UNLIKELY).clip(0)
         likely = np.flatnonzero(weights)
@@ -179,6 +188,10 @@ class Candidates:
         """The one prior whose posterior mean is the candidates' average: it has their average posterior covariance."""
         whiteners = np.array([Cholesky(lower).whitener for lower in self.factors])
         half = self.covariances @ self.root @ whiteners.swapaxes(1, 2)
-        terms = self.covariances - half @ half.swapaxes(1, 2), half @ whiteners, whiteners.swapaxes(1, 2) @ whiteners
+        terms = (
+            self.covariances - half @ half.swapaxes(1, 2),
+            half @ whiteners,
+            whiteners.swapaxes(1, 2) @ whiteners,
+        )
         posterior, gain, precision = (np.tensordot(self.weights, term, 1) for term in terms)
         return Prior.of(posterior + gain @ Cholesky.of(precision).solve(gain.T))

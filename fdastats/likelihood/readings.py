@@ -20,12 +20,16 @@ def latent_model(state: State) -> LatentModel:
     design, fixed = state.design, state.likelihood.fixed
     mean, effects = Spline(design.mean_basis, fixed[design.mean]), fixed[design.effects]
     family = replace(design.family, sigma2=state.covariance.sigma2)
-    return LatentModel(mean, effects, np.zeros(len(effects)), Spline(design.basis, state.covariance.factor), family)
+    return LatentModel(
+        mean, effects, np.zeros(len(effects)), Spline(design.basis, state.covariance.factor), family
+    )
 
 
 def _over(state: State, work: Callable[[slice, Readings], Any]) -> list[Any]:
     model, sample = latent_model(state), state.design.sample
-    return list(each(lambda run: work(run, model.unweighed(sample.part(run))), pieces_for(sample, model.rank)))
+    return list(
+        each(lambda run: work(run, model.unweighed(sample.part(run))), pieces_for(sample, model.rank))
+    )
 
 
 def as_weighted(state: State, run: slice, readings: Readings) -> Readings:

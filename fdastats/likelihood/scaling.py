@@ -1,6 +1,6 @@
 """From the user's units to standardised values and covariates, and back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,7 +22,12 @@ class Scaling:
     def of(cls, sample: Sample, kept: np.ndarray) -> "Scaling":
         """The values' are those of the rows that are `kept`."""
         values = sample.value[kept]
-        return cls(float(values.mean()), float(values.std()), sample.covariates.mean(axis=0), sample.covariates.std(axis=0))
+        return cls(
+            float(values.mean()),
+            float(values.std()),
+            sample.covariates.mean(axis=0),
+            sample.covariates.std(axis=0),
+        )
 
     def apply(self, sample: Sample) -> Sample:
         covariates = (sample.covariates - self.covariate_means) / self.covariate_scales

@@ -81,7 +81,9 @@ def best_model(state: State, changing_noise: bool) -> State:
     """Find the structure, then judge the readings by it, in turn until the same readings are trusted."""
     with progress("Likelihood fit: models tried") as bar:
         for _ in range(_MOST_ROUNDS):
-            state, changed = noise.with_levels_and_errors(_searched(state, changing_noise, bar), changing_noise)
+            state, changed = noise.with_levels_and_errors(
+                _searched(state, changing_noise, bar), changing_noise
+            )
             if not changed:
                 break
             state = settled(state.optimised(1, _TRIAL_STEPS))

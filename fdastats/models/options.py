@@ -10,7 +10,7 @@ from fdastats._options import MAX_COMPONENTS, MAX_GRID, count, count_or_share, i
 from fdastats._types import Floats, Ints
 from fdastats.basis.kernels import Kernel
 from fdastats.components.functions import Grid
-from fdastats.data.columns import TimeAxis, to_floats
+from fdastats.data.columns import TimeAxis, in_days, to_floats
 from fdastats.local_linear.weights import SCHEMES, Weighting
 
 ROLES = ("mean", "covariance", "variance")
@@ -62,7 +62,7 @@ def read_bandwidth(bandwidth: Any, kernel: Kernel, length: float) -> tuple[tuple
     if isinstance(bandwidth, pd.Series | Mapping) and set(bandwidth.keys()) == set(ROLES):
         bandwidth = [bandwidth[role] for role in ROLES]
     given = list(bandwidth) if pd.api.types.is_list_like(bandwidth) else [bandwidth] * 3
-    given = [h / pd.Timedelta(days=1) if isinstance(h, pd.Timedelta) else h for h in given]
+    given = [in_days(h) for h in given]
     if len(given) != 3 or not all(h is None or (is_number(h) and h > 0) for h in given):
         raise ValueError(
             "bandwidth must be 'cv', 'loo', a positive number, or three of them (h1, h2, h3) with None for "

@@ -28,7 +28,8 @@ from fdastats.components.model import LatentModel
 from fdastats.components.prediction import Scores
 from fdastats.components.sandwich import Sandwich
 from fdastats.data.columns import TimeAxis
-from fdastats.data.formula import Expression, Formula, caller_namespace
+from fdastats.data.expression import Expression
+from fdastats.data.formula import Formula, caller_namespace
 from fdastats.data.references import Reference
 from fdastats.data.sample import Sample
 from fdastats.data.study import Reader, Study
@@ -156,7 +157,11 @@ register(likelihood_estimate=LikelihoodEstimate, scaling=Scaling, prior=Prior, c
 register(gross_errors=GrossErrors, loadings=Loadings, serial=Serial, noise=Noise)
 register(curves_pca=CurvesPCA, derivative_basis=Derivative)
 register(**{f"{name.lower()}_basis": getattr(basis, name) for name in basis.__all__ if name != "Basis"})
-define("curves", Curves, lambda c: {"basis": c.basis, "coefficients": c.coefficients, "axis": c._axis})
+define(
+    "curves",
+    Curves,
+    lambda c: {"basis": c.basis, "coefficients": c.coefficients, "axis": c._axis, "name": c.name},
+)
 define("reference", Reference, lambda r: {"name": r.name, "source": r.source}, lookup.find)
 for _kind in (Curves, CurvesPCA, Reference):
     copyreg.pickle(_kind, _reduce)

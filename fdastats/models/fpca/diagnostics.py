@@ -36,7 +36,9 @@ def get_influence(self: "FPCAResults") -> Influence:
     Influence
     """
     study, checks = self._fit.visits("get_influence()"), self._fit.checks
-    table = pd.DataFrame({"distance": checks.distance, "df": study.sample.per_subject(checks.trust)}, study.labels)
+    table = pd.DataFrame(
+        {"distance": checks.distance, "df": study.sample.per_subject(checks.trust)}, study.labels
+    )
     table["pvalue"] = stats.chi2.sf(table["distance"], table["df"])
     return Influence(study.series(checks.studentized, "resid_studentized"), table)
 

@@ -13,6 +13,7 @@ from fdastats.components import prediction
 from fdastats.components.checks import Checks
 from fdastats.components.estimate import Estimate, Options, Uncertainty
 from fdastats.components.prediction import PredictionErrors, Scores
+from fdastats.data.labels import observed_positions
 from fdastats.data.sample import Sample
 from fdastats.data.study import Reader, Study
 from fdastats.local_linear import fit as local_linear
@@ -20,7 +21,7 @@ from fdastats.local_linear.weights import Weighting
 from fdastats.report.design import Design
 
 # What a saved file holds besides the fields, so that a later release never has to rebuild it.
-COMPUTED = ("design", "uncertainty", "levels", "llf", "local")
+COMPUTED = ("design", "uncertainty", "levels", "llf", "local", "n_outliers")
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,10 @@ class Fit:
             return Checks.of(self.estimate.model, self.sample)
 
     @cached_property
+    def n_outliers(self) -> int:
+        return int(np.count_nonzero(self.checks.trust < 1)) if self.estimate.model.family.gross else 0
+
+    @cached_property
     def local(self) -> "Fit | str | None":
         """The paper's estimator on the same rows, or why there is none. None if this fit is it."""
         if isinstance(self.estimate, local_linear.LocalEstimate):
@@ -146,7 +151,7 @@ class Fit:
         known, new = self.labels.get_indexer(labels), np.full(len(labels), -1)
         if observed is not None:
             sample, new_labels = self.reader.visits(observed)
-            new = new_labels.get_indexer(labels)
+            new = observed_positions(new_labels, labels)
         if (unknown := (known < 0) & (new < 0)).any():
             raise ValueError(
                 f"Subject {labels[unknown].tolist()[0]!r} has no usable visit in the fit, whose labels are like "

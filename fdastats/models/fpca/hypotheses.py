@@ -26,7 +26,9 @@ def _arrays(self: "FPCAResults") -> LikelihoodModelResults:
     return arrays
 
 
-def _sandwich_test(self: "FPCAResults", contrasts: Floats, deviations: Floats) -> tuple[float, float, float] | None:
+def _sandwich_test(
+    self: "FPCAResults", contrasts: Floats, deviations: Floats
+) -> tuple[float, float, float] | None:
     """F and its degrees of freedom, if the contrasts are of effects that have a sandwich to give them."""
     sandwich, first = self._fit.uncertainty.sandwich, self._n_effects
     if sandwich is None or contrasts[:, first:].any() or not contrasts.any(axis=1).all():
@@ -79,8 +81,13 @@ def conf_int(self: "FPCAResults", alpha: float = 0.05) -> pd.DataFrame:
     estimate itself. They also hold any variance that the design cannot assign to noise or to components.
     """
     error, params, first = self._fit.uncertainty, self.params.to_numpy(), self._n_effects
-    of_variances = np.full(len(params) - first, error.dof if error.variance_dof is None else error.variance_dof)
-    margin = stats.t.isf(level(alpha) / 2, np.r_[self.df_effects, of_variances] if self.use_t else np.inf) * self.bse
+    of_variances = np.full(
+        len(params) - first, error.dof if error.variance_dof is None else error.variance_dof
+    )
+    margin = (
+        stats.t.isf(level(alpha) / 2, np.r_[self.df_effects, of_variances] if self.use_t else np.inf)
+        * self.bse
+    )
     limits = pd.DataFrame({0: params - margin, 1: params + margin})
     variances = params, error.params * self._units, margin.to_numpy()
     lower, upper = variance_limits(*(column[first:] for column in variances))
@@ -90,7 +97,9 @@ def conf_int(self: "FPCAResults", alpha: float = 0.05) -> pd.DataFrame:
     return limits
 
 
-def t_test(self: "FPCAResults", r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> ContrastResults:
+def t_test(
+    self: "FPCAResults", r_matrix: Any, cov_p: Any = None, use_t: bool | None = None
+) -> ContrastResults:
     """Test linear hypotheses one at a time, each on its own degrees of freedom.
 
     Parameters
@@ -133,7 +142,9 @@ def wald_test(
         As in statsmodels.
     """
     contrasts, nulls = linear_constraint(list(self.params.index), r_matrix)
-    is_plain = any(x is not None for x in (cov_p, invcov, df_constraints)) or not (self.use_t if use_f is None else use_f)
+    is_plain = any(x is not None for x in (cov_p, invcov, df_constraints)) or not (
+        self.use_t if use_f is None else use_f
+    )
     if is_plain or not (test := _sandwich_test(self, contrasts, contrasts @ self.params.to_numpy() - nulls)):
         return _arrays(self).wald_test(r_matrix, cov_p, invcov, use_f, df_constraints, scalar=scalar)
     return ContrastResults(F=test[0] if scalar else np.array([[test[0]]]), df_num=test[1], df_denom=test[2])
@@ -163,7 +174,10 @@ def wald_test_terms(
     for part in combine_terms or []:
         tested[part] = unit[[k for term, at in columns.items() if part in term for k in at]]
     tests = {name: self.wald_test(rows) for name, rows in (tested | dict(extra_constraints or [])).items()}
-    rows = [(t.statistic, t.pvalue, *((t.df_num, t.df_denom) if self.use_t else (t.df_denom,))) for t in tests.values()]
+    rows = [
+        (t.statistic, t.pvalue, *((t.df_num, t.df_denom) if self.use_t else (t.df_denom,)))
+        for t in tests.values()
+    ]
     names = ["statistic", "pvalue", "df_constraint", *(["df_denom"] if self.use_t else [])]
     table = pd.DataFrame(rows, list(tests), names, dtype=float)
     return WaldTestResults(None, "F" if self.use_t else "chi2", None, table=table)
@@ -190,7 +204,9 @@ def t_test_pairwise(
         Its ``result_frame`` has a row for each pair.
     """
     formula = self._fit.reader.formula
-    coding = {block[0][0]: block[0][1] for block in formula.blocks if len(block) == 1 and block[0][1] is not None}
+    coding = {
+        block[0][0]: block[0][1] for block in formula.blocks if len(block) == 1 and block[0][1] is not None
+    }
     matrix = coding[one_of("term_name", term_name, coding)]
     labels, (first, second) = factor_labels or formula.levels[term_name], np.triu_indices(len(matrix), 1)
     contrasts = (matrix[second] - matrix[first]) @ np.eye(len(self.params))[formula.term_columns[term_name]]

@@ -20,7 +20,7 @@ from fdastats.models.base import CurveModel
 from fdastats.models.fpca.fit import Fit
 from fdastats.models.fpca.results import FPCAResults
 from fdastats.models.options import read_bandwidth, read_grid, read_n_components, read_weighting
-from fdastats.report.fpca_summary import rates_table
+from fdastats.report.estimators import rates_table
 
 _METHODS = ("likelihood", "local-linear")
 _LOCAL_DEFAULTS: dict[str, Any] = {
@@ -167,11 +167,15 @@ class FPCA(CurveModel):
             "center": center,
         }
         local = {name: value for name, value in local.items() if value is not None}
-        method = one_of("method", ("local-linear" if local else "likelihood") if method is None else method, _METHODS)
+        method = one_of(
+            "method", ("local-linear" if local else "likelihood") if method is None else method, _METHODS
+        )
         own = [name for name, value in {"robust": robust, "noise": noise}.items() if value is not None]
         if foreign := local if method == "likelihood" else own:
             other = _METHODS[method == "likelihood"]
-            raise ValueError(f"{', '.join(foreign)}: only method={other!r} takes this. Leave it out, or use that.")
+            raise ValueError(
+                f"{', '.join(foreign)}: only method={other!r} takes this. Leave it out, or use that."
+            )
         local = _LOCAL_DEFAULTS | local
         for name, switch in {"center": center, "robust": robust}.items():
             if not isinstance(switch, bool | np.bool_ | None):

@@ -8,7 +8,7 @@ import pandas as pd
 from fdastats.local_linear.fit import LocalEstimate
 from fdastats.models.fpca.fit import Fit
 from fdastats.models.options import ROLES
-from fdastats.report.fpca_summary import rates_table
+from fdastats.report.estimators import rates_table
 
 if TYPE_CHECKING:
     from fdastats.models.fpca.results import FPCAResults

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from fdastats._options import is_count, one_of
+from fdastats.data.columns import positions_of
 from fdastats.local_linear.binning import bin_pairs
-from fdastats.report import canvas, plots
+from fdastats.report import canvas, groups, plots
 from fdastats.report.limits import symmetric_limits
 
 if TYPE_CHECKING:
@@ -28,15 +29,14 @@ def plot(self: "FPCAResults", ax: Any = None) -> Any:
 
 
 def plot_mean(self: "FPCAResults", ax: Any = None, alpha: float = 0.05, simultaneous: bool = False) -> Any:
-    """The mean curve with its band, over the visits."""
-    ax = canvas.axes(ax)
-    if self._fit.study:
-        plots.points(
-            ax, self._fit.reader.axis.unit_times(self._fit.study.sample.time), self._fit.study.sample.value
-        )
+    """The mean curve with its band at level 1 - `alpha`, pointwise or `simultaneous`, over the visits."""
+    ax, kind = canvas.axes(ax, self.grid), "simultaneous" if simultaneous else "pointwise"
     handles = plots.band(ax, self.bands("mean", alpha, simultaneous), alpha=0.35)
-    kind = "simultaneous" if simultaneous else "pointwise"
-    canvas.legend(ax, list(handles), ["mean", f"{100 * (1 - alpha):g}% {kind} band"])
+    entries = dict(zip(["mean", f"{100 * (1 - alpha):g}% {kind} band"], handles))
+    if study := self._fit.study:
+        times, is_gross = self._fit.reader.axis.unit_times(study.sample.time), self._fit.checks.trust < 1
+        entries |= plots.readings(ax, times, study.sample.value, is_gross)
+    canvas.legend(ax, list(entries.values()), list(entries), above=True)
     return plots.titles(ax, "Mean", self._fit.reader.value_name, self.grid)
 
 
@@ -73,7 +73,7 @@ def plot_modes(self: "FPCAResults", ax: Any = None, component: str | int = "PC1"
 def plot_scree(self: "FPCAResults", ax: Any = None) -> Any:
     """The share of variance of each retained component and of the next few."""
     ax, spectrum = canvas.axes(ax), self._fit.estimate.components.spectrum
-    plots.scree(ax, spectrum[: self.n_components + 3] / spectrum.sum(), self.n_components)
+    plots.scree(ax, spectrum[: min(self.n_components + 3, 20)] / spectrum.sum(), self.n_components)
     return plots.titles(ax, "Scree", "variance explained (%)", "component")
 
 
@@ -98,13 +98,28 @@ def plot_design(self: "FPCAResults", ax: Any = None) -> Any:
     return plots.titles(ax, "Design")
 
 
-def plot_curves(self: "FPCAResults", ax: Any = None, subjects: Any = None, alpha: float = 0.05) -> Any:
+def plot_curves(
+    self: "FPCAResults", ax: Any = None, subjects: Any = None, alpha: float = 0.05, by: Any = None
+) -> Any:
     """Subjects' curves with pointwise bands, over their visits.
 
-    `subjects` lists their labels; by default four are taken across the range of the first score.
-    Covariates that change over visits are interpolated between them.
+    Parameters
+    ----------
+    ax : Axes, optional
+    subjects : list, optional
+        Their labels; by default four across the range of the first score. Covariates that change over
+        visits are interpolated between them.
+    alpha : float
+    by : Series, optional
+        Each subject's group. Up to 200 curves are then drawn without bands, coloured by it.
     """
-    ax, fit, limits = canvas.axes(ax), self._fit, {}
+    ax, fit, limits, drawn = canvas.axes(ax, self.grid), self._fit, {}, []
+    labels = f"Curves by {fit.reader.subject_name}", fit.reader.value_name, self.grid
+    if by is not None:
+        every = slice(None, None, 1 + (self.n_subjects - 1) // 200)
+        chosen = self.curves().iloc[every if subjects is None else positions_of(fit.labels, subjects)]
+        groups.lines(ax, chosen, groups.read_groups(by, fit.labels, fit.study))
+        return plots.titles(ax, *labels)
     sample, unit, row = fit.visits("plot_curves()").sample, fit.points, np.zeros(len(fit.points), np.intp)
     first_score = fit.scores.reported[:, 0] if self.n_components else np.arange(self.n_subjects)
     for k, position in enumerate(canvas.chosen_subjects(fit.labels, subjects, first_score)):
@@ -118,31 +133,41 @@ def plot_curves(self: "FPCAResults", ax: Any = None, subjects: Any = None, alpha
         limits[fit.labels[position]] = symmetric_limits(
             pd.Series(curve, self.grid), np.sqrt(variance), self.df_resid, alpha
         )
-        plots.points(
-            ax,
-            self._fit.reader.axis.unit_times(own.time),
-            own.value,
-            canvas.colour(k),
-            faint=own.n_rows > 100,
+        drawn.append(
+            (own, fit.checks.trust[sample.rows(slice(position, position + 1))] < 1, canvas.colour(k))
         )
     plots.bands(ax, limits)
-    return plots.titles(
-        ax, f"Curves by {self._fit.reader.subject_name}", self._fit.reader.value_name, self.grid
-    )
+    for own, is_gross, shade in sorted(drawn, key=lambda entry: entry[1].any()):
+        plots.readings(
+            ax, fit.reader.axis.unit_times(own.time), own.value, is_gross, shade, faint=own.n_rows > 100
+        )
+    return plots.titles(ax, *labels)
 
 
-def plot_scores(self: "FPCAResults", ax: Any = None, x: str | int = "PC1", y: str | int | None = None) -> Any:
-    """The scores of one component against another's (PC2), or a histogram if there is only one."""
+def plot_scores(
+    self: "FPCAResults", ax: Any = None, x: str | int = "PC1", y: str | int | None = None, by: Any = None
+) -> Any:
+    """The scores of component `x` against those of `y` (PC2), or a histogram if there is only one.
+
+    `by`, a Series of each subject's group, colours them.
+    """
     ax = canvas.axes(ax)
     if not self.n_components:
         plots.nothing_to_show(ax, _NO_COMPONENTS)
         return plots.titles(ax, "Scores")
     across = _component(self, x)
+    found = None if by is None else groups.read_groups(by, self._fit.labels, self._fit.study)
     if self.n_components == 1 and y is None:
-        ax.hist(self.scores[across], bins="sturges", color=canvas.BLUE, edgecolor="white")
+        if found is None:
+            ax.hist(self.scores[across], bins="sturges", color=canvas.BLUE, edgecolor="white")
+        else:
+            groups.histograms(ax, self.scores[across], found)
         return plots.titles(ax, "Scores", "subjects", _with_share(self, across))
     up = _component(self, y or "PC2")
-    plots.points(ax, self.scores[across], self.scores[up], canvas.BLUE)
+    if found is None:
+        plots.points(ax, self.scores[across], self.scores[up], canvas.BLUE)
+    else:
+        groups.points(ax, self.scores[across], self.scores[up], found)
     return plots.titles(ax, "Scores", _with_share(self, up), _with_share(self, across))
 
 
@@ -164,15 +189,10 @@ def plot_cv(self: "FPCAResults", ax: Any = None) -> Any:
 
 
 def plot_residuals(self: "FPCAResults", ax: Any = None) -> Any:
-    """The residuals against time."""
-    study = self._fit.visits("plot_residuals()")
-    residuals = study.sample.value - self._fit.fitted
-    return plots.residuals(
-        canvas.axes(ax),
-        self._fit.reader.axis.unit_times(study.sample.time),
-        residuals,
-        self._fit.reader.value_name,
-    )
+    """The residuals against time, with gross errors marked."""
+    fit, sample = self._fit, self._fit.visits("plot_residuals()").sample
+    times, is_gross = fit.reader.axis.unit_times(sample.time), fit.checks.trust < 1
+    return plots.residuals(canvas.axes(ax), times, sample.value - fit.fitted, fit.reader.value_name, is_gross)
 
 
 def _component(self: "FPCAResults", name: str | int) -> str:

@@ -54,7 +54,7 @@ def to_curves(self: "FPCAResults") -> Curves:
         coefficients = fitted.from_sites @ _curves(fit, fitted.sites).T
     else:
         basis, coefficients = interpolant(fit.times, _curves(fit, fit.points).T, 4)
-    return Curves(basis, pd.DataFrame(coefficients.T, fit.labels), axis)
+    return Curves(basis, pd.DataFrame(coefficients.T, fit.labels), axis, fit.reader.value_name)
 
 
 def _curves(fit: Fit, unit: Floats) -> Floats:
@@ -82,12 +82,13 @@ def transform(self: "FPCAResults", data: Any) -> pd.DataFrame:
     Returns
     -------
     DataFrame
-        Subjects by components. Subjects with no usable visit are left out.
+        Subjects by components. A subject whose readings are all unusable gets NaN, with a warning.
     """
     fit = self._fit
     with threads(fit.n_jobs):
         sample, labels = fit.reader.visits(data)
-        return self._score_frame(Scores.of(sample, fit.estimate, fit.options.score_method), labels)
+        scores = self._score_frame(Scores.of(sample, fit.estimate, fit.options.score_method), labels)
+    return fit.reader.with_every_subject(scores, data)
 
 
 def score_covariances(self: "FPCAResults", data: Any = None) -> pd.DataFrame:
@@ -174,5 +175,15 @@ def _predict(
         if not with_variance:
             return rows, values, None, None
         if own:
-            return rows, values, fit.errors.of_subjects(*at, rows.codes, scores, covariances), model.noise_variance(rows.time, values)
-        return rows, values, fit.errors.of_population(*at), model.family.variance(rows.time) + fit.errors.between_subjects(rows.time)
+            return (
+                rows,
+                values,
+                fit.errors.of_subjects(*at, rows.codes, scores, covariances),
+                model.noise_variance(rows.time, values),
+            )
+        return (
+            rows,
+            values,
+            fit.errors.of_population(*at),
+            model.family.variance(rows.time) + fit.errors.between_subjects(rows.time),
+        )

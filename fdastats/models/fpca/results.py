@@ -5,19 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 
 from fdastats import storage
-from fdastats._options import level
-from fdastats.components.limits import variance_limits
 from fdastats.components.prediction import Scores
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca import diagnostics, inference, paper, plots, prediction, hypotheses
+from fdastats.models.fpca import diagnostics, hypotheses, inference, paper, plots, prediction, summary
 from fdastats.models.fpca.fit import Fit
-from fdastats.report import fpca_summary
-from fdastats.report.summary import Summary
 
 
 class FPCAResults(storage.Saved, LikelihoodModelResults):
@@ -47,9 +42,19 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
     coefficient_function = inference.coefficient_function
 
     cov_params, conf_int, t_test = hypotheses.cov_params, hypotheses.conf_int, hypotheses.t_test
-    bse, tvalues, pvalues = cached_property(hypotheses.bse), cached_property(hypotheses.tvalues), property(hypotheses.pvalues)
+    bse, tvalues, pvalues = (
+        cached_property(hypotheses.bse),
+        cached_property(hypotheses.tvalues),
+        property(hypotheses.pvalues),
+    )
     df_effects = cached_property(hypotheses.df_effects)
-    wald_test, wald_test_terms, t_test_pairwise = hypotheses.wald_test, hypotheses.wald_test_terms, hypotheses.t_test_pairwise
+    wald_test, wald_test_terms, t_test_pairwise = (
+        hypotheses.wald_test,
+        hypotheses.wald_test_terms,
+        hypotheses.t_test_pairwise,
+    )
+
+    summary = summary.summary
 
     outliers, noise_sd = cached_property(diagnostics.outliers), cached_property(diagnostics.noise_sd)
     get_influence = diagnostics.get_influence
@@ -196,23 +201,6 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
         """The paper's estimator on the same rows, computed on first use. None where it does not exist."""
         local = self._fit.local
         return self if local is None else FPCAResults(self.model, local) if isinstance(local, Fit) else None
-
-    def summary(self, alpha: float = 0.05) -> Summary:
-        """The report of the fit, with limits at level 1 - alpha.
-
-        Returns
-        -------
-        Summary
-            Print it, or use ``as_html()``, ``as_latex()``, ``as_csv()``, ``tables`` or ``frames``.
-        """
-        limits = self.conf_int(level(alpha)).set_axis([f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], axis=1)
-        columns = {"coef": self.params, "std err": self.bse, "t": self.tvalues, "P>|t|": self.pvalues}
-        criteria = {"Log-likelihood": self.llf, "AIC": self.aic, "BIC": self.bic}
-        fit, parameters = self._fit, pd.DataFrame(columns).join(limits)
-        noise = self.sigma2_estimates
-        return fpca_summary.summarise(
-            fit.reader, fit.design, fit.options, fit.estimate, parameters, criteria, noise
-        )
 
     def remove_data(self) -> None:
         """Drop the visits, after computing what the summary and the prediction limits need.

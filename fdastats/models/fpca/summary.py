@@ -1,0 +1,164 @@
+"""The results' summary: its tables, and the notes that a reader of them needs."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from fdastats._options import is_count, level
+from fdastats.likelihood.fit import LikelihoodEstimate
+from fdastats.local_linear.fit import LocalEstimate
+from fdastats.models.fpca import paper
+from fdastats.report import estimators
+from fdastats.report.design import show_times
+from fdastats.report.summary import Section, Summary, show, term_names
+
+if TYPE_CHECKING:
+    from fdastats.models.fpca.results import FPCAResults
+
+_LISTED = 4, 8  # components that are always listed, and at most
+_MATTERS = 0.01  # the share of variance that lists one in between
+_IN_USE = "likelihood (in use)"
+
+
+def summary(
+    self: "FPCAResults",
+    alpha: float = 0.05,
+    title: str | None = None,
+    yname: str | None = None,
+    xname: Sequence[str] | None = None,
+    names: Mapping[str, str] | None = None,
+) -> Summary:
+    """The report of the fit. A likelihood fit's also gives the paper's estimator on the same rows.
+
+    Parameters
+    ----------
+    alpha : float
+        Limits are at level 1 - alpha.
+    title, yname : str, optional
+        Your own title, and name for the response.
+    xname : list of str, optional
+        Your own names for the effects, in order.
+    names : mapping, optional
+        New names for any terms or variables, by the old.
+
+    Returns
+    -------
+    Summary
+        Print it, or use ``as_html()``, ``as_latex()``, ``as_csv()``, ``tables`` or ``frames``.
+    """
+    fit, estimate, first = self._fit, self._fit.estimate, self._n_effects
+    if isinstance(estimate, LikelihoodEstimate):
+        method_facts, method_sections, notes = estimators.of_likelihood(fit.reader.axis, fit.design, estimate)
+        method_facts["Gross errors"] = fit.n_outliers if estimate.model.family.gross else "not sought"
+        notes += _comparison_notes(self)
+        if local := paper.estimate_of(fit):
+            rates, rate_notes = estimators.rate_section(
+                fit.design, local, "Rate bounds of the local-linear estimator"
+            )
+            method_sections, notes = [*method_sections, rates], notes + rate_notes
+    else:
+        assert isinstance(estimate, LocalEstimate)
+        method_facts, method_sections, notes = estimators.of_local_linear(
+            fit.reader.axis, fit.design, estimate
+        )
+    facts = fit.design.facts(fit.reader) | {"Method": self.method} | method_facts
+    facts |= {"Components": f"{self.n_components} ({_rank_rule(fit.options.n_components)})"}
+    facts |= {
+        "Scores": fit.options.score_method,
+        "Log-likelihood": self.llf,
+        "AIC": self.aic,
+        "BIC": self.bic,
+    }
+    sections = [Section.facts("Design", facts, ".2f")]
+
+    limits = self.conf_int(level(alpha)).set_axis([f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], axis=1)
+    table = pd.DataFrame({"coef": self.params, "std err": self.bse}).join(limits)
+    if first:
+        tests = pd.DataFrame({"t": self.tvalues, "df": self.df_effects, "P>|t|": self.pvalues}).loc[
+            table.index[:first]
+        ]
+        effects = pd.concat([table.iloc[:first, :2], tests, limits.iloc[:first]], axis=1)
+        sections.append(Section("Covariate effects", effects, {"t": ".2f", "df": ".0f"}))
+    if self.n_components:
+        sections.append(_components(self, table.iloc[first:-1]))
+    others = self.sigma2_estimates.drop("likelihood")
+    others = others if self.method == "local-linear" else others.add_suffix(" (local-linear)")
+    noise = table.iloc[-1:].rename(columns={"coef": "sigma2"}).set_axis([_IN_USE])
+    sections += [Section("Noise variance", pd.concat([noise, others.to_frame()])), *method_sections]
+
+    report = Summary("Functional Principal Component Analysis", sections, _data_notes(self) + notes)
+    chosen = term_names(xname, fit.reader.formula.names, [*self.eigenvalues.index, _IN_USE])
+    shown = {term for section in sections for term in section.terms()}
+    chosen = {old: new for old, new in chosen.items() if old in shown}
+    return report.renamed(
+        title, chosen | ({fit.reader.value_name: yname} if yname else {}) | dict(names or {})
+    )
+
+
+def _rank_rule(asked: Any) -> str:
+    if asked is None or is_count(asked):
+        return "automatic" if asked is None else "given"
+    return asked.upper() if isinstance(asked, str) else f"{100 * asked:g}% of variance"
+
+
+def _components(self: "FPCAResults", table: pd.DataFrame) -> Section:
+    """Those that matter, or that were asked for, and then the rest as one row."""
+    shares = self.explained_variance_ratio
+    table = table.rename(columns={"coef": "eigenvalue"}).set_axis(shares.index)
+    table = table.assign(explained=shares, cumulative=shares.cumsum())
+    if self.method == "likelihood" and (local := paper.estimate_of(self._fit)):
+        spectrum = local.components.spectrum[: len(table)] * self._fit.reader.axis.length
+        table["local-linear"] = pd.Series(spectrum, shares.index[: len(spectrum)])
+    count = int(np.clip((shares > _MATTERS).sum(), *_LISTED))
+    if len(table) > count + 1 and not is_count(self._fit.options.n_components):
+        rest, table = table.iloc[count:], table.iloc[:count].copy()
+        total = rest.filter(["eigenvalue", "explained"]).sum().to_dict() | {"cumulative": shares.sum()}
+        table.loc[f"{rest.index[0]}-{len(shares)}"] = pd.Series(total)
+    return Section("Components", table, {"explained": ".1%", "cumulative": ".1%"})
+
+
+def _data_notes(self: "FPCAResults") -> list[str]:
+    fit, notes, components = self._fit, [], self._fit.estimate.components
+    between = components.eigenvalues.sum() / components.grid.weights.sum()
+    if fit.estimate.model.rank == 0:
+        notes.append("No component was found: subjects differ by no more than noise would explain.")
+    elif between < 0.05 * self.sigma2:
+        share = between / (between + self.sigma2)
+        notes.append(f"The components hold only {share:.1%} of the total variance; the rest is noise.")
+    if fit.n_outliers:
+        notes.append(
+            f"{fit.n_outliers:,} reading(s) were taken for gross errors and set aside. See `outliers`."
+        )
+    if schedule := fit.design.schedule:
+        times = show_times(fit.reader.axis, schedule)
+        notes.append(f"Visits fall on {len(schedule)} times ({times}). Values between them are interpolated.")
+    if fit.uncertainty.unidentified > self.sigma2 / 2:
+        notes.append(
+            "So few visits cannot tell the noise from a further component. The limits allow for both."
+        )
+    return notes + fit.inherited.get("notes", [])
+
+
+def _comparison_notes(self: "FPCAResults") -> list[str]:
+    """How a likelihood fit stands to the paper's estimator."""
+    if self.local_linear is None:
+        return [f"The local-linear estimator and its rates are not given. {self._fit.local}"]
+    notes = []
+    if self._fit.uncertainty.selection < 0.01:
+        local = paper.estimate_of(self._fit)
+        assert local is not None
+        gap = local.model.mean(self._fit.points) - self.mean.to_numpy()
+        at = int(np.abs(gap).argmax())
+        notes.append(
+            f"The local-linear mean differs from this fit's by more than chance: it is {show(abs(gap[at]), '.3g')} "
+            f"{'higher' if gap[at] > 0 else 'lower'} at {self.grid.name} {show_times(self._fit.reader.axis, [self._fit.times[at]])}. "
+            "That is the sign of informative dropout, or of visits that depend on the values. It describes those "
+            "who were seen, and this fit everyone who began."
+        )
+    if (self.sigma2_estimates < 0).any():
+        notes.append(
+            "The local-linear sigma2 is a difference of two smooths, which has come out negative here."
+        )
+    return notes
