@@ -143,7 +143,7 @@ def _confounded_share(state: State) -> float:
     It rises from 0 to 1 as that component takes the second half of the information on sigma2.
     """
     old, design = state.covariance, state.design
-    direction = steepest(state, state.derivatives.noise_precision, np.eye(len(design.basis)))
+    direction = steepest(state, state.derivatives.noise_precision, np.empty(0))
     kernels = np.concatenate([old.serial.kernels, [np.outer(direction, direction)]])
     more = replace(old, serial=Serial(np.append(old.serial.values, 0), (), kernels))
     smooth = Prior.of(process(design.basis, matern52, 0.25) * np.vdot(design.gram, old.loadings.matrix))

@@ -5,6 +5,7 @@ import numpy as np
 from fdastats._types import Floats, Ints
 from fdastats.basis.splines import BSpline
 from fdastats.data.sample import Sample
+from fdastats.likelihood.design import Design
 
 MOST_MEAN_SPLINES = 600
 _INTERVALS = 14  # of the first basis
@@ -53,19 +54,21 @@ def _cells(basis: BSpline, time: Floats, each: int) -> tuple[Ints, int]:
     return np.minimum((position + _OFF_SCHEDULE).astype(np.intp), count - 1), count
 
 
-def mean_halvings(basis: BSpline, time: Floats, residuals: Floats) -> Ints:
+def mean_halvings(basis: BSpline, sample: Sample, residuals: Floats) -> Ints:
     """How often to halve each interval, so as to resolve a peak or a cycle in the residuals' average.
 
-    In cells of every width, it tests whether residuals that share a cell agree.
+    In cells of every width, it tests whether the residuals of different subjects that share a cell agree.
     """
-    cell, count = _cells(basis, time, 2**_DEPTH)
-    squares = residuals**2
-    sums = np.array([np.bincount(cell, x, count) for x in (residuals, squares, squares**2)])
-    terms = []
-    for depth in range(1, _DEPTH + 1):
-        total, square, fourth = sums.reshape(3, -1, 2**depth, 2 ** (_DEPTH - depth)).sum(axis=3)
+    cell, count = _cells(basis, sample.time, 2**_DEPTH)
+    key, terms = sample.per_row(np.arange(sample.n_subjects)) * count + cell, []
+    for depth in range(_DEPTH, 0, -1):
+        begins = np.flatnonzero(np.diff(key, prepend=-1))
+        key, residuals = key[begins], np.add.reduceat(residuals, begins)  # each subject's total in each cell
+        cell, squares = key % count, residuals**2
+        total, square, fourth = (np.bincount(cell, x, count).reshape(-1, 2**depth) for x in (residuals, squares, squares**2))
         divisible = ((square > 0).sum(axis=1) > 1) & (np.diff(basis.breaks) > _CLOSEST * 2**depth)
-        terms.append(np.array([total**2, square, square**2 - fourth]).sum(axis=2) * divisible)
+        terms.insert(0, np.array([total**2, square, square**2 - fourth]).sum(axis=2) * divisible)
+        key, count = key // 2, count // 2
 
     def z(between: Floats, within: Floats, pairs: Floats) -> Floats:
         """The ratio is about chi-square over its degrees of freedom; Wilson and Hilferty make it normal."""
@@ -73,18 +76,24 @@ def mean_halvings(basis: BSpline, time: Floats, residuals: Floats) -> Ints:
         return (np.cbrt(between / (within + 1e-300)) - 1 + variance) / np.sqrt(variance + 1e-6)
 
     by_depth = np.stack(terms, axis=1)
-    local = z(*by_depth)
-    halvings = np.where(local.max(axis=0) > _SURE_SOMEWHERE, 1 + local.argmax(axis=0), 0)
-    if (elsewhere := z(*by_depth[:, :, halvings == 0].sum(axis=2))).max() > _SURE:
-        halvings = np.maximum(halvings, 1 + elsewhere.argmax())
+    halvings = np.where(z(*by_depth).max(axis=0) > _SURE_SOMEWHERE, _coarsest(by_depth), 0)
+    if z(*(elsewhere := by_depth[:, :, halvings == 0].sum(axis=2))).max() > _SURE:
+        halvings = np.where(halvings, halvings, _coarsest(elsewhere))
     halvings = np.minimum(halvings, np.log2(np.diff(basis.breaks) / _CLOSEST).astype(int).clip(0))
     while halvings.any() and (2**halvings).sum() + 3 > MOST_MEAN_SPLINES:
         halvings -= halvings == halvings.max()
     return halvings
 
 
-def curve_halvings(basis: BSpline, mean_basis: BSpline, sample: Sample, residuals: Floats) -> Ints:
+def _coarsest(sums: Floats) -> Ints:
+    """The first depth whose cells explain most of what any do, by Mallows' Cp. Later rounds can go deeper."""
+    gain = sums[0] - 2 * sums[1]
+    return 1 + (gain >= gain.max(axis=0) - np.abs(gain.max(axis=0)) / 3).argmax(axis=0)
+
+
+def curve_halvings(design: Design, residuals: Floats) -> Ints:
     """Which intervals to halve, because a subject's residuals agree within their quarters."""
+    basis, sample, breaks = design.basis, design.sample, np.array(design.basis.breaks)
     cell, count = _cells(basis, sample.time, 4)
     begins = np.diff(cell, prepend=-1) != 0
     begins[sample.starts[:-1]] = True
@@ -93,9 +102,10 @@ def curve_halvings(basis: BSpline, mean_basis: BSpline, sample: Sample, residual
     total, spread = (np.bincount(cell[begins] // 4, x, count // 4) for x in (products, products**2))
     divisible = (np.bincount(cell[begins], minlength=count).reshape(-1, 4) > 0).sum(axis=1) > 1
     z = total / np.sqrt(spread + 1e-300) * (divisible & (np.diff(basis.breaks) > 2 * _CLOSEST))
-    if not (z > _SURE_SOMEWHERE).any():  # a peak in the mean is likely to differ between subjects too
-        z = np.where(
-            np.diff(np.searchsorted(mean_basis.breaks, np.add(basis.breaks, _CLOSEST / 9))) > 1, np.inf, 0
-        )
-    worst = np.argsort(-z)[: max(most_splines(sample.n_subjects) - len(basis), 0)]
-    return np.isin(np.arange(len(z)), worst[z[worst] > _SURE_SOMEWHERE]).astype(np.intp)
+    need = z * (z > _SURE_SOMEWHERE)
+    if not need.any():  # a peak in the mean may differ between subjects too, and then passes for noise
+        is_finer = np.diff(np.searchsorted(design.mean_basis.breaks, breaks + _CLOSEST / 9)) > 1
+        need = is_finer * design.family.variance((breaks[1:] + breaks[:-1]) / 2)
+        need *= need > need.max() / 30
+    worst = np.argsort(-need, kind="stable")[: max(most_splines(sample.n_subjects) - len(basis), 0)]
+    return np.isin(np.arange(len(z)), worst[need[worst] > 0]).astype(np.intp)

@@ -25,6 +25,7 @@ _SIZES = np.array(
 _FREQUENCIES = np.pi * 2 ** np.arange(0, 3.1, X.get("fs", 0.5))  # from half a cycle to four
 _PURE, _PURE_FREQUENCIES = X.get("pure", 2.5), np.pi * np.arange(1, 8.1, X.get("ps", 0.25))
 _FIRST_SIZE, _SHORTLIST, _SHARPER, _UNLIKELY = 3.0, X.get("short", 10), X.get("temper", 1), 0.02
+FINE = 40  # a basis with more splines was refined for something that no slow wave describes
 _JITTER = 1e-9  # keeps the smoothest covariances invertible
 
 
@@ -59,6 +60,11 @@ def process(basis: BSpline, correlation: Correlation, length: float | Floats) ->
     return basis.from_sites @ correlation(distance) @ basis.from_sites.T + _JITTER * np.eye(len(basis))
 
 
+def steady_wave(basis: BSpline, frequency: float) -> Floats:
+    """A sinusoid whose phase and height hardly drift over the domain."""
+    return process(basis, partial(_wave, frequency * _PURE), _PURE)
+
+
 def serial_kernels(basis: BSpline, kinds: tuple[int, ...]) -> Floats:
     """The covariances of these serial terms, at a variance of 1."""
     return np.reshape([process(basis, *SERIAL[kind]) for kind in kinds], (len(kinds), len(basis), len(basis)))
@@ -79,16 +85,16 @@ def _shapes(basis: BSpline) -> Floats:
     """The family, at a variance of 1. Length scales go down to the closest knots."""
     octaves = np.log2(1 / np.diff(basis.breaks).min()) + 0.01
     fine, coarse = 2.0 ** -np.arange(-1.5, max(octaves, 2), 0.5), 2.0 ** -np.arange(-1, max(octaves - 1, 2))
-    return np.concatenate(
-        [
-            _polynomials(basis),
-            process(basis, squared_exponential, fine),
-            process(basis, matern52, coarse),
-            process(basis, matern32, coarse),
-            *(process(basis, partial(_wave, turn), turn / _FREQUENCIES) for turn in (2, 6)),
-            np.array([process(basis, partial(_wave, f * _PURE), _PURE) for f in _PURE_FREQUENCIES]),
-        ]
-    )
+    shapes = [
+        _polynomials(basis),
+        process(basis, squared_exponential, fine),
+        process(basis, matern52, coarse),
+        process(basis, matern32, coarse),
+    ]
+    if len(basis) <= FINE:
+        shapes += [process(basis, partial(_wave, turn), turn / _FREQUENCIES) for turn in (2, 6)]
+        shapes.append(np.array([steady_wave(basis, frequency) for frequency in _PURE_FREQUENCIES]))
+    return np.concatenate(shapes)
 
 
 @dataclass(frozen=True)
@@ -127,14 +133,15 @@ class Candidates:
     ----------
     covariances, factors, weights : array
         Of each candidate: its covariance, the Cholesky factor of that of z, and its posterior probability.
-    log_bayes_factor : float
-        Of the whole family, against the `shared` covariance alone.
+    log_evidence, log_bayes_factor : float
+        Of the whole family: up to a constant, and against the `shared` covariance alone.
     """
 
     root: Floats
     covariances: Floats
     factors: Floats
     weights: Floats
+    log_evidence: float
     log_bayes_factor: float
 
     @classmethod
@@ -177,8 +184,8 @@ class Candidates:
         weights = (np.exp(_SHARPER * (logs - logs.max())) - _UNLIKELY).clip(0)
         likely = np.flatnonzero(weights)
         covariances = square * sizes[likely, None, None] * shapes[which[likely]] + shared
-        log_factor = special.logsumexp(logs) - np.log(len(shapes) * len(_SIZES)) - without
-        return cls(root, covariances, factors[likely], weights[likely] / weights.sum(), float(log_factor))
+        evidence = float(special.logsumexp(logs) - np.log(len(shapes) * len(_SIZES)))
+        return cls(root, covariances, factors[likely], weights[likely] / weights.sum(), evidence, evidence - float(without))
 
     def best(self) -> Prior:
         """Where the data cannot tell priors apart, the first, which is smallest."""

@@ -129,10 +129,16 @@ class State:
         """A better state along a step: nearer if the step overshoots, further if it falls well short."""
         old = self.covariance
 
+        loadings = old.loadings.values
+        change, duals = old.at(step).loadings.values, loadings @ self.design.gram
+        mixing = Cholesky.of(duals @ loadings.T).solve(duals @ change.T).T
+
         def at(length: float) -> State:
-            return self.moved(
-                old.at(old.vector + np.where(np.isinf(old.lowest), length, min(length, 1)) * step)
-            )
+            # Precise curves fix the loadings' span far more tightly than their mixing within it. So the
+            # span is moved first and then mixed, which keeps the one step from spoiling the other.
+            moved = loadings + length * (change - mixing @ loadings)
+            variances = old.at(old.vector + min(length, 1) * step)
+            return self.moved(variances.with_loadings(moved + length * mixing @ moved))
 
         for length in self._lengths(step, 8):
             trial = at(length)

@@ -16,7 +16,7 @@ from fdastats.likelihood.priors import SERIAL, X, matern52, process, serial_kern
 from fdastats.likelihood.readings import log_likelihoods, residuals
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
-from fdastats.likelihood.smoothness import loading_prior, mean_prior, retuned, tuned
+from fdastats.likelihood.smoothness import loading_prior, mean_prior, tuned
 
 MOST_RANK = 12
 _ROUGH = 0.1  # the tolerance of log-likelihoods while models are compared
@@ -73,8 +73,8 @@ def first_state(design: Design) -> State:
     loadings = (vectors * np.sqrt(values.clip(0))).T[::-1]
     learned = np.einsum("ka,ab,kb->k", loadings, at.precision, loadings) / n
     learned[0] = 1
-    loadings = loadings[learned > X.get("learn", 0.75)][: min(MOST_RANK // 2, _most_rank(design))]
-    return settled(tuned(design, Covariance(Loadings(loadings), nothing, noise)))
+    loadings = loadings[learned > X.get("learn", 0.75)][: min(MOST_RANK // 2, _most_rank(design), max(int(np.median(design.sample.visits)) // 3, 1))]
+    return settled(tuned(design, Covariance(Loadings(loadings), nothing, noise)), with_mean=True)
 
 
 def best_model(state: State, changing_noise: bool) -> State:
@@ -87,35 +87,35 @@ def best_model(state: State, changing_noise: bool) -> State:
             if not changed:
                 break
             state = settled(state.optimised(1, _TRIAL_STEPS))
-        return retuned(state, average=True).optimised(1e-2).unpenalised()
+        return tuned(state.design, state.covariance, None, state.steps, average=True).optimised(1e-2).unpenalised()
 
 
 def _searched(state: State, changing_noise: bool, bar: Any) -> State:
     """Try each kind of change in turn, for as long as it helps, until none does."""
 
-    def with_noise(state: State) -> State:
-        for _ in range(_MOST_ROUNDS * changing_noise):
-            if not (moved := noise.with_changing_noise(state)):
-                break
-            state = settled(moved)
-        return state
+    def with_noise(state: State) -> tuple[State, bool]:
+        moved = noise.with_changing_noise(state) if changing_noise else None
+        return (moved.optimised(_ROUGH, _TRIAL_STEPS), True) if moved else (state, False)
 
     moves = [_finer_mean, _one_more, _finer_curves, _with_serial, _fewer, _without_serial]
-    state, turn, failures = with_noise(state), 0, 0
+    (state, unsettled), turn, failures = with_noise(state), 0, 0
     for _ in range(30 * len(moves)):
         trial = moves[turn % len(moves)](state)
         bar.update(trial is not None)
         if trial and is_better(trial, state):
-            state, failures = with_noise(trial), 0
+            (state, unsettled), failures = with_noise(trial), 0
         else:
             turn, failures = turn + 1, failures + 1
         if failures == len(moves):
             break
+    for _ in range(_MOST_ROUNDS):
+        state, unsettled = with_noise(state) if unsettled else (state, False)
     return state
 
 
-def settled(state: State) -> State:
-    return retuned(state.optimised(1, 3)).optimised(_ROUGH, 2 * _TRIAL_STEPS)
+def settled(state: State, with_mean: bool = False) -> State:
+    state = state.optimised(1, 3)
+    return tuned(state.design, state.covariance, None if with_mean else state.mean_prior, state.steps).optimised(_ROUGH, 2 * _TRIAL_STEPS)
 
 
 def _most_rank(design: Design) -> int:
@@ -126,18 +126,18 @@ def _most_rank(design: Design) -> int:
 def _finer_mean(state: State) -> State | None:
     """Halve the intervals in which the residuals' average still has structure."""
     design, old = state.design, state.covariance
-    halvings = knots.mean_halvings(design.mean_basis, design.sample.time, residuals(state))
+    halvings = knots.mean_halvings(design.mean_basis, design.sample, residuals(state))
     if not halvings.any() or old.sigma2 < 2 * old.noise.floor:
         return None
     return settled(
-        tuned(replace(design, mean_basis=knots.split(design.mean_basis, halvings)), old, state.steps)
+        tuned(replace(design, mean_basis=knots.split(design.mean_basis, halvings)), old, None, state.steps)
     )
 
 
 def _finer_curves(state: State) -> State | None:
     """Halve the intervals in which subjects' own residuals have structure, or the mean has a peak."""
     design, old = state.design, state.covariance
-    halvings = knots.curve_halvings(design.basis, design.mean_basis, design.sample, residuals(state))
+    halvings = knots.curve_halvings(design, residuals(state))
     if not halvings.any() or old.sigma2 < 2 * old.noise.floor:
         return None
     basis = knots.split(design.basis, halvings)
@@ -145,7 +145,8 @@ def _finer_curves(state: State) -> State | None:
     serial = replace(old.serial, kernels=serial_kernels(basis, old.serial.kinds))
     lifted = Covariance(Loadings(old.loadings.values @ lift(design.basis, basis).T), serial, old.noise)
     finer = replace(design, basis=basis, mean_basis=basis if len(basis) == len(mean_basis) else mean_basis)
-    return settled(tuned(finer, lifted, state.steps))
+    of_mean = state.mean_prior if len(mean_basis) == len(design.mean_basis) else None
+    return settled(tuned(finer, lifted, of_mean, state.steps))
 
 
 def _with_serial(state: State) -> State | None:
@@ -200,8 +201,7 @@ def _one_more(state: State) -> State | None:
     """Add a loading along the smooth direction in which the likelihood rises fastest."""
     if state.covariance.rank >= _most_rank(state.design):
         return None
-    grown = _grown(
-        state, np.eye(len(state.design.basis)), least_gain=min(5, state.design.sample.n_subjects / 8)
+    grown = _grown(state, np.empty(0), least_gain=min(5, state.design.sample.n_subjects / 8)
     )
     return grown and _trial(state, grown)
 
@@ -214,26 +214,27 @@ def padded(state: State, rank: int) -> State:
     size = len(state.design.basis)
     while state.covariance.rank < min(rank, size) and not state.covariance.serial.values.any():
         taken = state.covariance.loadings.values @ state.design.gram
-        grown = _grown(state, linalg.null_space(taken) if len(taken) else np.eye(size), least_gain=0)
+        grown = _grown(state, taken, least_gain=0)
         if grown is None:
             break
         state = replace(grown, converged=state.converged)
     return state
 
 
-def steepest(state: State, matrix: Floats, space: Floats) -> Floats:
-    """The smooth function in the columns' `space` with the largest quadratic form, for what the visits tell of it."""
-    precision, smooth = state.derivatives.precision, process(state.design.basis, matern52, 0.2)
-    seen = precision + np.linalg.inv(smooth) * np.vdot(precision, smooth) / (
-        10 * state.design.sample.n_subjects
-    )
-    return space @ linalg.eigh(space.T @ matrix @ space, space.T @ seen @ space)[1][:, -1]
+def steepest(state: State, matrix: Floats, apart: Floats) -> Floats:
+    """The smooth function with the largest quadratic form, for what the visits tell of it, among those
+    whose coefficients are orthogonal to the rows of `apart`."""
+    space = Cholesky.of(process(state.design.basis, matern52, 0.2)).lower
+    space = space @ linalg.null_space(apart @ space) if len(apart) else space
+    seen = space.T @ state.derivatives.precision @ space
+    white = Cholesky.of(seen + np.eye(len(seen)) * np.trace(seen) / (10 * state.design.sample.n_subjects)).whitener @ space.T
+    return white.T @ np.linalg.eigh(white @ matrix @ white.T)[1][:, -1]
 
 
-def _grown(state: State, space: Floats, least_gain: float) -> State | None:
-    """One more loading from the columns' `space`, at the size that one scoring step gives it."""
+def _grown(state: State, apart: Floats, least_gain: float) -> State | None:
+    """One more loading along the `steepest` direction, at the size that one scoring step gives it."""
     old, at, design = state.covariance, state.derivatives, state.design
-    n, direction = design.sample.n_subjects, steepest(state, at.by_matrix, space)
+    n, direction = design.sample.n_subjects, steepest(state, at.by_matrix, apart)
     rise, weight = direction @ at.by_matrix @ direction, direction @ at.precision @ direction
     if not min(rise, weight) > 0 or n * (rise / weight) ** 2 < least_gain:  # a bound on the gain
         return None

@@ -5,29 +5,27 @@ from dataclasses import replace
 import numpy as np
 
 from fdastats._types import Floats
+from fdastats.basis.splines import BSpline
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
-from fdastats.likelihood.priors import Candidates, Prior, X, matern52, process
+from fdastats.likelihood.priors import FINE, steady_wave, Candidates, Prior, X, matern52, process
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
 
+_MOST_CYCLES, _STANDS_OUT = 3, 6
 _MIXING = X.get("mix", 0.02)  # the prior variance of one loading's coefficient on another
 
 
-def tuned(design: Design, covariance: Covariance, steps: int = 0, average: bool = False) -> State:
-    """The state with orthogonal loadings in order of size, and a prior chosen for each function."""
+def tuned(design: Design, covariance: Covariance, of_mean: Prior | None = None, steps: int = 0, average: bool = False) -> State:
+    """The state with orthogonal loadings in order of size, and a prior chosen for each function, unless the mean's is given."""
     loadings = covariance.loadings.values
     loadings = np.linalg.eigh(loadings @ design.gram @ loadings.T)[1][:, ::-1].T @ loadings
     serial = covariance.serial.only(covariance.serial.values > 0)
     marginal = Marginal(design, replace(covariance.with_loadings(loadings), serial=serial))
-    of_mean = mean_prior(marginal, average)
+    of_mean = of_mean or mean_prior(marginal, average)
     state = State(Restricted(marginal, of_mean.root), of_mean, [], steps=steps + 1)
     return replace(state, priors=[loading_prior(state, k, average) for k in range(len(loadings))])
-
-
-def retuned(state: State, average: bool = False) -> State:
-    return tuned(state.design, state.covariance, state.steps, average)
 
 
 def mean_likelihood(marginal: Marginal) -> tuple[Floats, Floats]:
@@ -44,7 +42,31 @@ def mean_prior(marginal: Marginal, average: bool = False) -> Prior:
     pilot = rough @ np.linalg.solve(information @ rough + np.eye(len(rough)), score)
     shared = np.full(information.shape, 100 * (1 + pilot.mean() ** 2))
     candidates = Candidates.of(design.mean_basis, information, score, float(pilot.var()), shared)
+    for _ in range(_MOST_CYCLES if len(design.mean_basis) > FINE else 0):
+        if (cycle := _cycle(design.mean_basis, information, score, shared)) is None:
+            break
+        shared = shared + cycle
+        cyclic = Candidates.of(design.mean_basis, information, score, float(pilot.var()), shared)
+        if cyclic.log_evidence < candidates.log_evidence + np.log(len(information)):
+            break
+        candidates = cyclic
     return candidates.average() if average else candidates.best()
+
+
+def _cycle(basis: BSpline, information: Floats, score: Floats, known: Floats) -> Floats | None:
+    """The covariance of the strongest cycle that the mean holds beside a smooth trend and the `known` part,
+    if one stands out from the other frequencies."""
+    root = Cholesky.of(known + process(basis, matern52, 0.3)).lower
+    white = Cholesky.of(np.eye(len(root)) + root.T @ information @ root).whitener @ root.T
+    shared = white @ information
+    information, score = information - shared.T @ shared, score - shared.T @ (white @ score)
+    frequencies = np.arange(2 * np.pi, np.pi * len(basis), 0.5)
+    waves = basis.from_sites @ np.exp(1j * np.outer(basis.sites, frequencies))
+    power, weight = np.abs(score @ waves) ** 2, np.einsum("af,af->f", waves.conj(), information @ waves).real
+    periodogram = power / (weight + 1e-9 * weight.max())
+    if periodogram[best := periodogram.argmax()] < _STANDS_OUT * max(np.quantile(periodogram, 0.9), 1):
+        return None
+    return 2 * power[best] / weight[best] ** 2 * steady_wave(basis, frequencies[best])
 
 
 def loading_prior(state: State, k: int, average: bool = False) -> Prior:
@@ -52,5 +74,11 @@ def loading_prior(state: State, k: int, average: bool = False) -> Prior:
     at, block, loadings = state.derivatives, state.blocks[k], state.covariance.loadings.values
     information, own, others = at.information[block, block], loadings[k], np.delete(loadings, k, axis=0)
     score, square = information @ own + at.gradient[block], own @ state.design.gram @ own
+    # A quadratic understates the cost of shrinking a well-measured loading to nothing, so that is made up.
+    applied, n = information @ own, state.design.sample.n_subjects
+    learned = min(np.sqrt(own @ applied / (2 * n)), 1 - 1e-8)
+    if (extra := n * (learned / (1 - learned) + np.log1p(-learned)) - own @ applied) > 0:
+        scale = applied / (own @ applied)
+        information, score = information + extra * np.outer(scale, scale), score + extra * scale
     candidates = Candidates.of(state.design.basis, information, score, square, _MIXING * others.T @ others)
     return candidates.average() if average else candidates.best()

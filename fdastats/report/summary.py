@@ -32,7 +32,8 @@ def show(value: Any, spec: str = ".4g") -> str:
     if isinstance(value, Integral):
         return f"{int(value)}"
     if isinstance(value, Real):
-        return "" if value != value else format(float(value), spec)
+        text = "" if value != value else format(float(value), spec)
+        return f"{float(text):.0f}" if text.endswith(("e+04", "e+05")) else text
     if isinstance(value, pd.Timestamp) and value == value.normalize():
         return value.date().isoformat()
     return " ".join(str(value).split())
@@ -126,7 +127,7 @@ def _grid_lines(rows: list[list[str]]) -> list[str]:
     """Right-aligned columns. A label too long for its column gets lines of its own."""
     label_width, *widths = (max(map(len, column)) for column in zip(*rows))
     spare = WIDTH - sum(widths) - label_width
-    gap = min(max(spare // len(widths), 2), 8)
+    gap = min(max(spare // len(widths), 2 - (label_width < 8)), 8)
     label_width = max(WIDTH - sum(widths) - gap * len(widths), 0)
     lines = []
     for label, *cells in rows:
