@@ -8,6 +8,7 @@ from fdastats.data.sample import Sample
 from fdastats.likelihood.design import Design
 
 MOST_MEAN_SPLINES = 600
+_ROWS_PER_SPLINE = 5
 _INTERVALS = 14  # of the first basis
 _FEW_TIMES = 32  # up to this many distinct times, each is a breakpoint
 _CLOSEST = 1 / 4000  # breakpoints are at least this far apart
@@ -16,9 +17,10 @@ _OFF_SCHEDULE = 1.23e-6  # keeps the edges of cells off any regular schedule, wh
 _SURE, _SURE_SOMEWHERE = 3, 3.5  # standard errors: for one test, and for the largest of many
 
 
-def most_splines(n_subjects: int) -> int:
-    """The largest basis for subjects' curves. Each costs the cube of its size, so many get a smaller one."""
-    return int(np.clip((1e9 / n_subjects) ** (1 / 3), 48, 200))
+def _most_splines(sample: Sample) -> int:
+    """The largest basis for subjects' curves. Each costs the cube of its size, which few visits do not repay."""
+    affordable = np.clip((1e9 / sample.n_subjects) ** (1 / 3), 48, 200)
+    return int(min(affordable, 2 * (_INTERVALS + sample.n_rows / sample.n_subjects)))
 
 
 def first_basis(sample: Sample, low: float, high: float) -> BSpline:
@@ -80,7 +82,7 @@ def mean_halvings(basis: BSpline, sample: Sample, residuals: Floats) -> Ints:
     if z(*(elsewhere := by_depth[:, :, halvings == 0].sum(axis=2))).max() > _SURE:
         halvings = np.where(halvings, halvings, _coarsest(elsewhere))
     halvings = np.minimum(halvings, np.log2(np.diff(basis.breaks) / _CLOSEST).astype(int).clip(0))
-    while halvings.any() and (2**halvings).sum() + 3 > MOST_MEAN_SPLINES:
+    while halvings.any() and (2**halvings).sum() + 3 > min(MOST_MEAN_SPLINES, sample.n_rows / _ROWS_PER_SPLINE):
         halvings -= halvings == halvings.max()
     return halvings
 
@@ -106,6 +108,7 @@ def curve_halvings(design: Design, residuals: Floats) -> Ints:
     if not need.any():  # a peak in the mean may differ between subjects too, and then passes for noise
         is_finer = np.diff(np.searchsorted(design.mean_basis.breaks, breaks + _CLOSEST / 9)) > 1
         need = is_finer * design.family.variance((breaks[1:] + breaks[:-1]) / 2)
-        need *= need > need.max() / 30
-    worst = np.argsort(-need, kind="stable")[: max(most_splines(sample.n_subjects) - len(basis), 0)]
+        is_local = is_finer.mean() < 0.5 or need.max() > 10 * need[is_finer].min()
+        need *= is_local & (need > need.max() / 30)
+    worst = np.argsort(-need, kind="stable")[: max(_most_splines(sample) - len(basis), 0)]
     return np.isin(np.arange(len(z)), worst[need[worst] > 0]).astype(np.intp)

@@ -63,6 +63,12 @@ class State:
             curvature[block, block] += prior.precision
         return curvature
 
+    @cached_property
+    def log_volume(self) -> float:
+        """Half the log determinant of the loadings' posterior precision."""
+        loadings = self.covariance.places["loadings"]
+        return Cholesky.of(self.curvature()[loadings, loadings]).log_det / 2
+
     def rotations(self, size: int) -> Floats:
         """The directions that rotate the loadings, which leaves the likelihood as it is. No step takes them."""
         loadings = self.covariance.loadings.values
@@ -117,7 +123,7 @@ class State:
 
     def _marked(self, converged: bool) -> "State":
         marked = replace(self, converged=converged)
-        vars(marked).update({name: vars(self)[name] for name in ("step", "objective") if name in vars(self)})
+        vars(marked).update({name: vars(self)[name] for name in ("step", "objective", "log_volume") if name in vars(self)})
         return marked
 
     def _lengths(self, step: Floats, count: int) -> Floats:

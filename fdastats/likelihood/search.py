@@ -22,19 +22,21 @@ MOST_RANK = 12
 _ROUGH = 0.1  # the tolerance of log-likelihoods while models are compared
 _TRIAL_STEPS = 8
 _MOST_ROUNDS = 5
+_SPLINE_PENALTY = 0.1
 _LOADING_PENALTY = X.get("lp", 4.0)  # in log evidence, for the choice of a loading's prior
 _SERIAL_PENALTY = X.get("sp", 4.0)  # the same for each serial term's variance
 
 
 def evidence(state: State) -> float:
     """Laplace's approximation to the log marginal likelihood, which compares models."""
-    covariance, loadings = state.covariance, state.covariance.places["loadings"]
+    covariance = state.covariance
     penalty = _LOADING_PENALTY * covariance.rank + _SERIAL_PENALTY * np.count_nonzero(
         covariance.serial.values
     )
     # With few distinct times a serial term can pass for the noise. Real readings have some noise.
     penalty += min(2 * np.log1p(covariance.serial.values.sum() / (5 * covariance.sigma2)), 4)
-    return state.objective - Cholesky.of(state.curvature()[loadings, loadings]).log_det / 2 - penalty
+    penalty += _SPLINE_PENALTY * (len(state.design.mean_basis) + 2 * len(state.design.basis))
+    return state.objective - state.log_volume - penalty
 
 
 def is_better(trial: State, current: State, margin: float = _ROUGH) -> bool:
@@ -114,8 +116,11 @@ def _searched(state: State, changing_noise: bool, bar: Any) -> State:
 
 
 def settled(state: State, with_mean: bool = False) -> State:
+    """The optimum with priors chosen again, unless the old ones do better."""
     state = state.optimised(1, 3)
-    return tuned(state.design, state.covariance, None if with_mean else state.mean_prior, state.steps).optimised(_ROUGH, 2 * _TRIAL_STEPS)
+    retuned = tuned(state.design, state.covariance, None if with_mean else state.mean_prior, state.steps)
+    retuned = retuned.optimised(_ROUGH, _TRIAL_STEPS)
+    return max(retuned, state, key=evidence).optimised(_ROUGH, _TRIAL_STEPS)
 
 
 def _most_rank(design: Design) -> int:

@@ -50,7 +50,11 @@ def mean_prior(marginal: Marginal, average: bool = False) -> Prior:
         if cyclic.log_evidence < candidates.log_evidence + np.log(len(information)):
             break
         candidates = cyclic
-    return candidates.average() if average else candidates.best()
+    if not average:
+        return candidates.best()
+    # Left to carry part of the mean, the loadings would overstate the variance between subjects.
+    root, loadings = candidates.average().root, marginal.covariance.loadings.values @ design.lift.T
+    return Prior.of(root @ root.T + X.get("kappa", 4) * loadings.T @ loadings)
 
 
 def _cycle(basis: BSpline, information: Floats, score: Floats, known: Floats) -> Floats | None:
