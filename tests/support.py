@@ -86,3 +86,38 @@ def close(actual, expected, tolerance=1e-8):
     expected = np.asarray(expected, dtype=float)
     scale = np.nanmax(np.abs(expected), initial=1e-300)
     np.testing.assert_allclose(np.asarray(actual, dtype=float), expected, rtol=0, atol=tolerance * scale)
+
+
+def lines(t):
+    """An orthonormal level and slope."""
+    return np.column_stack([np.ones_like(t), np.sqrt(3) * (2 * t - 1)])
+
+
+def study(
+    seed=0,
+    subjects=200,
+    visits=6,
+    mean=lambda t: 10 + 2 * np.sin(3 * t),
+    eigenvalues=(2, 0.5),
+    functions=lines,
+    noise=lambda rng, t, x: rng.normal(0, 0.5, len(t)),
+    scores=lambda rng, shape: rng.standard_normal(shape),
+):
+    """Rows with their `true` curve. `visits` is a count of random times, counts by subject, or a tuple of times."""
+    rng, fixed = np.random.default_rng(seed), isinstance(visits, tuple)
+    subject = np.repeat(np.arange(subjects), len(visits) if fixed else visits)
+    time = np.tile(visits, subjects) if fixed else np.r_[0, rng.uniform(size=len(subject) - 2), 1]
+    own = (scores(rng, (subjects, len(eigenvalues))) * np.sqrt(eigenvalues))[subject]
+    true = mean(time) + (functions(time) * own).sum(axis=1)
+    value = true + noise(rng, time, true)
+    return pd.DataFrame({"subject": subject, "time": time, "value": value, "true": true, "level": own[:, 0]})
+
+
+def rms(difference):
+    return float(np.sqrt(np.mean(np.asarray(difference) ** 2)))
+
+
+def covered(res, data):
+    """Whether each row's true curve lies within its limits."""
+    frame = res.get_prediction(data).summary_frame()
+    return data["true"].between(frame["mean_ci_lower"], frame["mean_ci_upper"])

@@ -13,21 +13,19 @@ from scipy import special
 
 from fdastats._types import Floats
 
-_ONSET, _DECADES = (
-    5.0,
-    4,
-)  # gross errors start at this many standard deviations, and spread over so many decades
+_ONSET = 5.0  # gross errors start at this many standard deviations
 _COMMON = 0.12  # a share this large is a feature of the response, and not error
 _FENCE = 15  # times the spread of the readings about their running median: set aside until a model can judge
 _DOFS, _SCALES = np.geomspace(1, 40, 14), np.geomspace(0.05, 1.3, 40)
 
 
-def resolution(values: Floats) -> float:
+def resolution(values: Floats, least: float = 1e-3) -> float:
     """The least difference that means anything: about half the step of rounded readings or counts, and the
-    usual size of the others where most readings are one value, such as zero."""
+    usual size of the others where most readings are one value, such as zero. It is at least the share
+    `least` of the values' spread."""
     distinct, counts = np.unique(values, return_counts=True)
     spread = np.median(np.abs(distinct - np.median(distinct)))
-    return float(spread * max((counts**2).sum() / len(values) ** 2, 1e-3))
+    return float(spread * max(counts @ (counts - 1.0) / len(values) ** 2, least))
 
 
 def beyond_fence(time: Floats, values: Floats, step: float) -> np.ndarray:
@@ -61,10 +59,15 @@ class GrossErrors:
     rate: float = 0.01
 
     @classmethod
+    def gaussian(cls, residuals: Floats, variances: Floats, step: float) -> "GrossErrors":
+        """The mixture with these residuals' spread, and a tail that is close to Gaussian."""
+        return cls(step, float(np.quantile(np.abs(residuals) / np.sqrt(variances), 0.75) / special.ndtri(0.875)))
+
+    @classmethod
     def of(cls, residuals: Floats, variances: Floats, step: float) -> "GrossErrors":
         """The mixture that fits these residuals, each from a fit without its reading: a posterior mean."""
-        spread = float(np.quantile(np.abs(residuals) / np.sqrt(variances), 0.75) / special.ndtri(0.875))
-        sizes = cls(step, spread).sizes(residuals, variances)
+        plain = cls.gaussian(residuals, variances, step)
+        sizes = plain.sizes(residuals, variances)
         cell = (12 * np.log1p(sizes)).astype(np.intp)
         counts = np.bincount(cell)
         sizes, counts = np.bincount(cell, sizes)[counts > 0] / counts[counts > 0], counts[counts > 0]
@@ -72,13 +75,20 @@ class GrossErrors:
         rate, dof, scale = np.meshgrid(rates, _DOFS, _SCALES, indexing="ij", sparse=True)
         honest = _student(sizes, dof[..., None], scale[..., None])
         log = np.log((1 - rate[..., None]) * honest + rate[..., None] * _gross(sizes) + 1e-300) @ counts
-        weights = special.softmax(log)
+        weights = special.softmax(log + 2 * np.log(dof) - dof / 10)  # under the gamma prior of Juarez and Steel
         scale, dof, rate = (float(np.exp((weights * np.log(x)).sum())) for x in (scale, dof, rate))
-        return cls(step, spread, scale, dof, rate * float(np.clip(3 * (1 - rate / _COMMON), 0, 1)))
+        return cls(step, plain.spread, scale, dof, rate * float(np.clip(3 * (1 - rate / _COMMON), 0, 1)))
 
     def sizes(self, residuals: Floats, variances: Floats) -> Floats:
         """The residuals' sizes in robust standard deviations."""
         return np.abs(residuals) / np.sqrt(self.spread**2 * variances + self.step**2 + 1e-300)
+
+    def unseen_share(self, count: float) -> float:
+        """The variance that the tail holds beyond the largest of so many readings, over the rest, less a Gaussian's."""
+        dof = np.array([max(self.dof, 2.2), _DOFS[-1]])
+        largest = special.stdtrit(dof, 1 - 0.5 / max(count, 2))
+        share = special.betainc(dof / 2 - 1, 1.5, dof / (dof + largest**2))
+        return float((share[0] - share[1]) / (1 - share[0]))
 
     def trust(self, sizes: Floats) -> Floats:
         """Each reading's weight: 1 if it is more likely honest than not, and from there falling to 0."""
@@ -98,4 +108,5 @@ def _student(size: Floats, dof: Floats | float, scale: Floats | float) -> Floats
 
 
 def _gross(size: Floats) -> Floats:
-    return (2 * (size / _ONSET - 1)).clip(0, 1) / (np.maximum(size, _ONSET) * _DECADES * np.log(10))
+    """Pareto's density with no finite mean, faded in so that no weight jumps."""
+    return (2 * (size / _ONSET - 1)).clip(0, 1) * (np.maximum(size / _ONSET, 1)) ** -1.5 / (2 * _ONSET)

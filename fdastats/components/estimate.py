@@ -50,6 +50,8 @@ class Uncertainty:
         What gives the effects' tests their degrees of freedom, if the subjects' count does not.
     unidentified : float
         The part of sigma2 that the design cannot tell from a further component.
+    unseen : array or float
+        What each variance may hold in a heavy tail that a sample of this size seldom shows.
     selection : float
         The p-value for the readings that were seen averaging what the mean says of everyone.
     """
@@ -65,6 +67,7 @@ class Uncertainty:
     variance_dof: Floats | None = None
     sandwich: Sandwich | None = None
     unidentified: float = 0.0
+    unseen: Floats | float = 0.0
     selection: float = np.nan
 
 

@@ -70,15 +70,19 @@ class Readings:
         return residuals, variances * np.maximum((total + _OWN_SCALE_DOF) / (count + _OWN_SCALE_DOF), 1)
 
     def without_suspects(self, gross: GrossErrors) -> "Readings":
-        """The readings with no trust in those that look like gross errors, a third of a subject's at most.
+        """The readings with no trust in those that look like gross errors, half of a subject's at most.
 
         An error spoils its neighbours' residuals, so they are taken out worst first.
         """
-        readings, rows = self, self.rows
+        rows, most = self.rows, np.maximum(self.rows.visits // 2, 1)
+        # Two errors can make a sound reading between them look worst, but they stand out from the population.
+        far = gross.trust(np.abs(rows.value) / np.sqrt(self.between + self.variances + gross.step**2)) < 1
+        far &= rows.per_row(rows.per_subject(1.0 * far) <= most)
+        readings = replace(self, trust=self.trust * ~far) if far.any() else self
         while True:
             (residuals, of_curve), kept = readings.left_out, readings.trust > 0
             sizes = gross.sizes(residuals, readings.variances + of_curve) * kept
-            room = rows.per_row(np.ceil(rows.visits / 3) - rows.per_subject(1.0 * ~kept))
+            room = rows.per_row(most - rows.per_subject(1.0 * ~kept))
             if not ((gross.trust(sizes) < 1) & (room > 0)).any():
                 return readings
             # Two residuals of a subject correlate by at most the product of these.

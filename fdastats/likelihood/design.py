@@ -135,12 +135,9 @@ class Design:
         """The number of readings."""
         return float(self.trust.sum())
 
-    def with_family(self, family: Gaussian, trust: Floats) -> "Design":
-        """The design with other noise. It keeps its sums if the weights stay."""
-        design = replace(self, family=family, trust=trust)
-        if np.array_equal(design.weights, self.weights):
-            vars(design).update(vars(self) | {"family": family})
-        return design
+    @cached_property
+    def log_variances(self) -> float:
+        return float(self.trust @ np.log(self.family.variance(self.sample.time)))
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -165,6 +162,11 @@ class Design:
     def total(self) -> Floats:
         """[X, values]' W [X, values]."""
         return added(each(Piece.total, self.pieces))
+
+    @cached_property
+    def gap(self) -> float:
+        """The distance between the times that are seen, around a time taken at random."""
+        return float((np.diff(self.sample.distinct_times) ** 2).sum())
 
     @property
     def mean(self) -> slice:

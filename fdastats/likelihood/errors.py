@@ -62,7 +62,7 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     of_loadings = scaling.scale**2 * ((state.covariance.loadings.values @ duals) ** 2).sum(axis=0) / values
     serial_share = (1 - of_loadings).clip(0) * bool(state.covariance.serial.kinds)
     to_scores = scaling.scale * state.covariance.factor.T @ duals / np.sqrt(values)
-    information, inflation, dof = _variance_information(state, to_scores)
+    information, inflation, dof, skew = _variance_information(state, to_scores)
     coupling = np.sqrt(
         np.outer(values, values) / np.maximum(information * (1 - state.derivatives.lost / n), 1)
     )
@@ -71,6 +71,7 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     )
     free = np.append(2 * np.diag(coupling) ** 2, 0)
     variances = errors.T @ errors + np.diag((free - (errors**2).sum(axis=0)).clip(0))
+    inflation[-1] *= np.mean(design.family.variance(design.sample.time) ** 2)  # the noisiest visits decide an average
     variances *= np.sqrt(np.outer(inflation, inflation))
 
     # Each eigenfunction is used on its own, so its errors fit into as many rows as there are splines.
@@ -84,6 +85,9 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     params[first:] *= np.exp(
         np.minimum(np.diag(variances) / params[first:] ** 2, 1) / 2 * X.get("logbias", 1)
     )
+    unseen = skew[retained] * np.sqrt(np.diag(variances))
+    if gross := estimate.model.family.gross:
+        unseen[-1] += X.get("tail", 2) * gross.unseen_share(design.count) * params[-1]
     most_dof = max(n - 1 - first, 1)
     return Uncertainty(
         params=params,
@@ -97,6 +101,7 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
         variance_dof=np.minimum(dof[retained], most_dof),
         sandwich=sandwich,
         unidentified=_confounded_share(state) * estimate.model.family.sigma2,
+        unseen=unseen,
         selection=_selection_pvalue(state, cautious),
     )
 
@@ -119,7 +124,7 @@ def _parameter_errors(state: State) -> Floats:
     return Cholesky.of(curvature + 100 * n * rotations.T @ rotations).whitener
 
 
-def _variance_information(state: State, to_scores: Floats) -> tuple[Floats, Floats, Floats]:
+def _variance_information(state: State, to_scores: Floats) -> tuple[Floats, ...]:
     """For each two components, the subjects' worth of information on their scores' correlation. For each
     eigenvalue and sigma2, the sandwich variance over the model's, which heavy tails raise, and its degrees of freedom."""
 
@@ -127,14 +132,16 @@ def _variance_information(state: State, to_scores: Floats) -> tuple[Floats, Floa
         posterior = sums.posterior()
         learned = (to_scores**2).sum(axis=0) - ((posterior.root @ to_scores) ** 2).sum(axis=1)
         _, of_noise, _, noise_information = sums.scale_scores()
-        squares = np.column_stack([((posterior.mean @ to_scores) ** 2 - learned) / 2, of_noise]) ** 2
-        return learned.T @ learned, noise_information.sum(), squares.sum(axis=0), (squares**2).sum(axis=0)
+        slopes = np.column_stack([((posterior.mean @ to_scores) ** 2 - learned) / 2, of_noise])
+        squares = slopes**2
+        return learned.T @ learned, noise_information.sum(), squares.sum(axis=0), (squares**2).sum(axis=0), (slopes * squares).sum(axis=0)
 
-    information, of_noise, observed, fourth = added(subject_sums(state, of_piece))
+    information, of_noise, observed, fourth, third = added(subject_sums(state, of_piece))
     inflation = np.maximum(observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-300), 1)
     # Only the excess over the model's variance is estimated, and often from a few subjects.
     dof = X.get("kdof", 2) * observed**2 / (fourth * (1 - 1 / inflation) ** 2 + 1e-12 * observed**2 + 1e-300)
-    return information, inflation, dof.clip(1)
+    skew = X.get("skew", 1.5) * third / (observed**1.5 + 1e-300) * (1 - 1 / inflation)
+    return information, inflation, dof.clip(1), skew.clip(0)
 
 
 def _confounded_share(state: State) -> float:
@@ -143,17 +150,18 @@ def _confounded_share(state: State) -> float:
     It rises from 0 to 1 as that component takes the second half of the information on sigma2.
     """
     old, design = state.covariance, state.design
-    direction = steepest(state, state.derivatives.noise_precision, np.empty(0))
-    kernels = np.concatenate([old.serial.kernels, [np.outer(direction, direction)]])
-    more = replace(old, serial=Serial(np.append(old.serial.values, 0), (), kernels))
+    directions = np.empty((0, len(design.basis)))
+    for _ in range(max(2 - old.rank, 1)):  # subjects may always differ in level and slope
+        apart = directions @ state.derivatives.precision
+        directions = np.vstack([directions, steepest(state, state.derivatives.noise_precision, apart)])
+    kernels = np.concatenate([old.serial.kernels, directions[:, :, None] * directions[:, None]])
+    more = replace(old, serial=Serial(np.append(old.serial.values, np.zeros(len(directions))), (), kernels))
     smooth = Prior.of(process(design.basis, matern52, 0.25) * np.vdot(design.gram, old.loadings.matrix))
     curvature = replace(state, priors=[smooth] * old.rank).curvature(
         state.likelihood.differentiate(more).information
     )
-    noise, without = (
-        np.eye(len(curvature))[more.places["noise"]][0],
-        np.arange(len(curvature)) != more.places["serial"].stop - 1,
-    )
+    noise, without = np.eye(len(curvature))[more.places["noise"]][0], np.ones(len(curvature), bool)
+    without[more.places["serial"]][-len(directions) :] = False
     before = noise[without] @ state.solve(curvature[np.ix_(without, without)], noise[without])
     after = noise @ state.solve(curvature, noise)
     return float(min(2 * (np.sqrt(max(after / 2, before)) - np.sqrt(before)) / old.sigma2, 1))

@@ -12,7 +12,7 @@ import numpy as np
 from fdastats._types import Floats
 from fdastats.basis.gross import GrossErrors
 from fdastats.basis.splines import BSpline
-from fdastats.components.family import Readings
+from fdastats.components.family import Gaussian, Readings
 from fdastats.components.functions import Spline
 from fdastats.likelihood import knots
 from fdastats.likelihood.design import SparseRows
@@ -23,16 +23,17 @@ from fdastats.likelihood.scoring import State
 
 _LEVELS = BSpline(breaks=np.linspace(0, 1, 7).tolist())
 _TYPICAL = 0.3  # the mean square of a log variance that does change
+_QUIETEST = 1e-3  # of the average variance: the least at any time, such as a baseline that was subtracted
 _EVIDENCE = 2.5, 5.0  # log Bayes factors over which a changing variance comes in
 _SETTLED = 0.03  # a change in every log variance, or in every reading's trust, too small to refit for
 
 
-def with_changing_noise(state: State) -> State | None:
+def with_noise_by_time(state: State) -> State | None:
     """The state with the variance by time estimated again; None if it stays as it is."""
     design, family, time = state.design, latent_model(state).family, state.design.sample.time
     residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
     basis = family.by_time.basis if family.by_time else knots.first_basis(design.sample, *design.basis.ends)
-    by_time = _log_variance(basis, time, family.by_time, residuals**2, of_curve, family.sigma2, design.trust)
+    by_time = _log_variance(basis, time, family.by_time, residuals**2 + _QUIETEST * family.sigma2, of_curve, family.sigma2, design.trust)
     if by_time:
         by_time = by_time.like(by_time.coefficients - np.log(np.exp(by_time(time)).mean()))
     moved = replace(design, family=replace(design.family, by_time=by_time))
@@ -54,15 +55,15 @@ def with_changing_noise(state: State) -> State | None:
     return state.moved(replace(state.covariance, noise=noise), design=moved)
 
 
-def with_levels_and_errors(state: State, by_level: bool) -> tuple[State, bool]:
-    """The state with the variance by level and the gross errors estimated again, and whether its weights changed."""
+def with_noise_by_level(state: State) -> State | None:
+    """The state with the variance by level estimated; None if it does not change with level."""
     design, family = state.design, latent_model(state).family
 
     def for_level(_: slice, readings: Readings) -> tuple[Floats, ...]:
         screened = family.screened(readings)
         return family.level_of(screened), *screened.left_out
 
-    for _ in range(3 * by_level):
+    for _ in range(3):
         level, residuals, of_curve = by_row(state, for_level)
         ends = family.by_level.basis.ends if family.by_level else tuple(np.quantile(level, [0.005, 0.995]))
         if not ends[1] - ends[0] > 1e-6:
@@ -78,15 +79,44 @@ def with_levels_and_errors(state: State, by_level: bool) -> tuple[State, bool]:
         family = replace(family, by_level=found and Spline(BSpline(breaks=breaks), found.coefficients))
         if not found:
             break
-    trust = design.trust
-    if gross := family.gross:
-        screening = replace(family, gross=GrossErrors(gross.step, gross.spread))
-        judged = by_row(state, lambda _, readings: screening.screened(readings).judged(gross))
-        family = replace(family, gross=GrossErrors.of(*judged, gross.step))
-        (trust,) = by_row(state, lambda _, readings: [family.weighed(readings).trust])
-    changed = np.abs(trust - design.trust).max() > _SETTLED
-    moved = design.with_family(replace(family, sigma2=1.0), trust if changed else design.trust)
-    return state.moved(state.covariance, design=moved), bool(changed)
+    return family.by_level and state.with_family(family)
+
+
+def without_suspects(state: State) -> State | None:
+    """The state with no weight on readings that a Gaussian tail would not explain; None if they have none now.
+
+    Many errors blur a fit until they pass for a heavy tail. From a fit without them, the two can be told apart.
+    """
+    if not (family := _with_gaussian_tail(state)):
+        return None
+    (trust,) = by_row(state, lambda _, readings: [family.screened(readings).trust])
+    return _trusting(state, family, trust * state.design.trust)
+
+
+def _with_gaussian_tail(state: State) -> Gaussian | None:
+    family = latent_model(state).family
+    if family.gross is None:
+        return None
+    residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
+    variances = family.variance(state.design.sample.time) + of_curve
+    return replace(family, gross=GrossErrors.gaussian(residuals, variances, family.gross.step))
+
+
+def _trusting(state: State, family: Gaussian, trust: Floats) -> State | None:
+    if np.abs(trust - state.design.trust).max() < _SETTLED:
+        return None
+    return state.moved(state.covariance, design=replace(state.design, family=replace(family, sigma2=1.0), trust=trust))
+
+
+def with_gross_errors(state: State) -> tuple[State, bool]:
+    """The state with the gross errors judged again, and whether that changed its weights."""
+    if not (plain := _with_gaussian_tail(state)) or not (gaussian := plain.gross):
+        return state, False
+    # Suspects are picked by a Gaussian tail, so that the tail which is then fitted sees each on its own.
+    judged = by_row(state, lambda _, readings: plain.screened(readings).judged(gaussian))
+    family = replace(plain, gross=GrossErrors.of(*judged, gaussian.step))
+    moved = _trusting(state, family, *by_row(state, lambda _, readings: [family.weighed(readings).trust]))
+    return (moved, True) if moved else (state.with_family(family), False)
 
 
 def _log_variance(
@@ -114,7 +144,7 @@ def _log_variance(
             rows.times(SparseRows.of_columns(slopes[:, None] / dispersion), *ends)[0, :, 0]
             + information @ coefficients
         )
-        candidates = Candidates.of(basis, information, score, _TYPICAL, level)
+        candidates = Candidates.of(basis, information, score, _TYPICAL, level, 0)
         belief = float(np.interp(candidates.log_bayes_factor, _EVIDENCE, (0, 1)))
         if belief == 0:
             return None

@@ -81,20 +81,21 @@ def _polynomials(basis: BSpline) -> Floats:
 
 
 @lru_cache(maxsize=4)
-def _shapes(basis: BSpline) -> Floats:
-    """The family, at a variance of 1. Length scales go down to the closest knots."""
+def _shapes(basis: BSpline) -> tuple[Floats, Floats]:
+    """The family at a variance of 1, and each one's typical frequency. Length scales go down to the closest knots."""
     octaves = np.log2(1 / np.diff(basis.breaks).min()) + 0.01
     fine, coarse = 2.0 ** -np.arange(-1.5, max(octaves, 2), 0.5), 2.0 ** -np.arange(-1, max(octaves - 1, 2))
     shapes = [
-        _polynomials(basis),
-        process(basis, squared_exponential, fine),
-        process(basis, matern52, coarse),
-        process(basis, matern32, coarse),
+        (_polynomials(basis), 1.5 * np.arange(4)),
+        (process(basis, squared_exponential, fine), 1 / fine),
+        (process(basis, matern52, coarse), np.sqrt(5 / 3) / coarse),
+        (process(basis, matern32, coarse), np.sqrt(3) / coarse),
     ]
     if len(basis) <= FINE:
-        shapes += [process(basis, partial(_wave, turn), turn / _FREQUENCIES) for turn in (2, 6)]
-        shapes.append(np.array([steady_wave(basis, frequency) for frequency in _PURE_FREQUENCIES]))
-    return np.concatenate(shapes)
+        shapes += [(process(basis, partial(_wave, turn), turn / _FREQUENCIES), _FREQUENCIES) for turn in (2, 6)]
+        shapes.append((np.array([steady_wave(basis, f) for f in _PURE_FREQUENCIES]), _PURE_FREQUENCIES))
+    covariances, frequencies = map(np.concatenate, zip(*shapes))
+    return covariances, frequencies
 
 
 @dataclass(frozen=True)
@@ -146,13 +147,17 @@ class Candidates:
 
     @classmethod
     def of(
-        cls, basis: BSpline, information: Floats, score: Floats, square: float, shared: Floats
+        cls, basis: BSpline, information: Floats, score: Floats, square: float, shared: Floats, gap: float
     ) -> "Candidates":
         """For a function whose log-likelihood is ``score'c - c' information c / 2``.
 
         The family is scaled to the function's mean `square`, and the covariance `shared` is added to each.
+        `gap` is the typical distance between the times that are seen.
         """
-        shapes, square = _shapes(basis), max(square, 1e-3 * len(score) / np.trace(information))
+        (shapes, frequencies), square = _shapes(basis), max(square, 1e-3 * len(score) / np.trace(information))
+        # Beforehand, a function is unlikely to turn between one visit and the next, where none would show it.
+        log_prior = -X.get("hp", 4) * np.log1p((2 * frequencies * max(gap, X.get("gap", 0.07)) / np.pi) ** 2)
+        log_prior -= special.logsumexp(log_prior) + np.log(len(_SIZES))
         values, vectors = np.linalg.eigh(information)
         informed = values > 1e-13 * values[-1]
         root = vectors[:, informed] * np.sqrt(values[informed])
@@ -170,7 +175,7 @@ class Candidates:
             bordered[:, count, count] = 2 * z @ z + 1
             factors = np.linalg.cholesky(bordered)
             log_det = np.log(np.einsum("ijj->ij", factors)[:, :count]).sum(axis=1)
-            return -log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2, factors[:, :count, :count]
+            return -X.get("occam", 1.3) * log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2, factors[:, :count, :count]
 
         # Every shape is tried at one size, and the best of them at all.
         *first, without = log_likelihoods(
@@ -178,13 +183,14 @@ class Candidates:
         )[0]
         which, sizes = (
             x.ravel()
-            for x in np.meshgrid(np.argsort(np.round(first, 6), kind="stable")[-_SHORTLIST:], _SIZES)
+            for x in np.meshgrid(np.argsort(np.round(first + log_prior, 6), kind="stable")[-_SHORTLIST:], _SIZES)
         )
         logs, factors = log_likelihoods(which, sizes)
+        logs += log_prior[which]
         weights = (np.exp(_SHARPER * (logs - logs.max())) - _UNLIKELY).clip(0)
         likely = np.flatnonzero(weights)
         covariances = square * sizes[likely, None, None] * shapes[which[likely]] + shared
-        evidence = float(special.logsumexp(logs) - np.log(len(shapes) * len(_SIZES)))
+        evidence = float(special.logsumexp(logs))
         return cls(root, covariances, factors[likely], weights[likely] / weights.sum(), evidence, evidence - float(without))
 
     def best(self) -> Prior:

@@ -45,7 +45,7 @@ class Marginal:
 
         explained, log_det = added(each(of_piece, design.pieces))
         self.products = design.total / covariance.sigma2 - explained
-        self.log_det = log_det + design.count * np.log(covariance.sigma2)
+        self.log_det = log_det + design.count * np.log(covariance.sigma2) + design.log_variances
 
     def solve(self, piece: Piece) -> Solved:
         """A piece's sums, its Z'WZF over the noise variance, and the posteriors given its columns."""

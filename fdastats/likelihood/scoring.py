@@ -1,5 +1,8 @@
 """Fisher scoring of the penalised likelihood, for a model of fixed rank, serial terms and bases."""
 
+import copy
+from typing import Any
+from fdastats.components.family import Gaussian
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -44,6 +47,13 @@ class State:
         return State(
             likelihood, self.mean_prior, self.priors if priors is None else priors, steps=self.steps + 1
         )
+
+    def with_family(self, family: Gaussian) -> "State":
+        """The state with another family that gives the rows the same weights, so nothing is computed again."""
+        design, marginal, likelihood = map(copy.copy, (self.design, self.likelihood.marginal, self.likelihood))
+        vars(design)["family"] = replace(family, sigma2=1.0)
+        marginal.design, likelihood.marginal = design, marginal
+        return self._keeping(likelihood=likelihood)
 
     @cached_property
     def objective(self) -> float:
@@ -114,15 +124,16 @@ class State:
         for _ in range(most_steps):
             step, gain = state.step
             if abs(gain) < tolerance:
-                return state._marked(True)
+                return state._keeping(converged=True)
             better = state._along(step, gain)
             if better is None:  # at the top to within rounding, unless much was promised
-                return state._marked(abs(gain) < 1)
+                return state._keeping(converged=abs(gain) < 1)
             state = better
-        return state._marked(abs(gain) < 10 * tolerance)
+        return state._keeping(converged=abs(gain) < 10 * tolerance)
 
-    def _marked(self, converged: bool) -> "State":
-        marked = replace(self, converged=converged)
+    def _keeping(self, **changes: Any) -> "State":
+        """A copy with changes that leave the optimisation as it is."""
+        marked = replace(self, **changes)
         vars(marked).update({name: vars(self)[name] for name in ("step", "objective", "log_volume") if name in vars(self)})
         return marked
 
@@ -191,7 +202,7 @@ class State:
             if better is None:
                 break
             state = better
-        return state._marked(self.converged)
+        return state._keeping(converged=self.converged)
 
     def _noise_df(self) -> float:
         """The loadings' effective degrees of freedom, in the share of their information that noise limits."""

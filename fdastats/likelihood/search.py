@@ -23,6 +23,7 @@ _ROUGH = 0.1  # the tolerance of log-likelihoods while models are compared
 _TRIAL_STEPS = 8
 _MOST_ROUNDS = 5
 _SPLINE_PENALTY = 0.1
+_NOISE_PENALTY = X.get("np", 6)
 _LOADING_PENALTY = X.get("lp", 4.0)  # in log evidence, for the choice of a loading's prior
 _SERIAL_PENALTY = X.get("sp", 4.0)  # the same for each serial term's variance
 
@@ -36,31 +37,39 @@ def evidence(state: State) -> float:
     # With few distinct times a serial term can pass for the noise. Real readings have some noise.
     penalty += min(2 * np.log1p(covariance.serial.values.sum() / (5 * covariance.sigma2)), 4)
     penalty += _SPLINE_PENALTY * (len(state.design.mean_basis) + 2 * len(state.design.basis))
+    penalty += _NOISE_PENALTY * bool(state.design.family.by_time)
     return state.objective - state.log_volume - penalty
 
 
 def is_better(trial: State, current: State, margin: float = _ROUGH) -> bool:
-    """Whether the evidence is higher. What a further loading gains on one or two subjects alone is not
+    """Whether the evidence is higher. What a further term gains on a few subjects alone is not
     counted: it would describe those, and mislead about everyone else."""
     lead, extra = (
         evidence(trial) - evidence(current),
-        np.sign(trial.covariance.rank - current.covariance.rank),
+        np.sign(_terms(trial) - _terms(current)),
     )
     if extra * (lead - margin) > 0 and current.design.sample.n_subjects >= 10:
         gains = np.sort(extra * (log_likelihoods(trial) - log_likelihoods(current)))
-        lead -= extra * (gains - gains[-3]).clip(0).sum()
+        lead -= extra * (gains - gains[-1 - int(2 * np.log10(len(gains)))]).clip(0).sum()
     return bool(lead > margin)
 
 
-def first_state(design: Design) -> State:
-    """A start: the leading components after a few EM steps from a broad covariance."""
+def _terms(state: State) -> int:
+    return state.covariance.rank + len(state.covariance.serial.kinds)
+
+
+def first_state(design: Design, rounding: float) -> State:
+    """A start: the leading components after a few EM steps from a broad covariance.
+
+    The noise variance stays above that of the values' `rounding`, which a model could otherwise fit exactly.
+    """
     size, n = len(design.basis), design.sample.n_subjects
     nothing = Serial(np.empty(0), (), np.empty((0, size, size)))
     covariance = Covariance(Loadings(np.empty((0, size))), nothing, Noise(np.ones(1), 0))
     of_mean = mean_prior(marginal := Marginal(design, covariance))
     to_residuals = np.append(-Restricted(marginal, of_mean.root).fixed, 1)
     variance = max(to_residuals @ design.total @ to_residuals / design.count, 1e-6)
-    noise = Noise(np.array([variance / 3]), max(1e-6 * variance, 1e-10))
+    noise = Noise(np.array([variance / 3]), max(1e-6 * variance, 1e-10, min(rounding, variance / 4)))
     matrix = variance * (1 + process(design.basis, matern52, 0.25)) / 3
     for _ in range(X.get("em", 3)):
         covariance = Covariance(covariance.loadings, Serial(np.ones(1), (0,), matrix[None]), noise)
@@ -80,39 +89,58 @@ def first_state(design: Design) -> State:
 
 
 def best_model(state: State, changing_noise: bool) -> State:
-    """Find the structure, then judge the readings by it, in turn until the same readings are trusted."""
+    """Try each kind of change in turn, for as long as it helps, until none does.
+
+    The rows are weighed again after each change, so that neither gross errors nor changing noise
+    become components. A peak in the mean is looked for first, so that it does not become either of them.
+    """
+    moves = [_finer_mean, _one_more, _finer_curves, _with_serial, _fewer, _without_serial, _with_constant_noise]
     with progress("Likelihood fit: models tried") as bar:
-        for _ in range(_MOST_ROUNDS):
-            state, changed = noise.with_levels_and_errors(
-                _searched(state, changing_noise, bar), changing_noise
-            )
-            if not changed:
+        while (trial := _finer_mean(state)) and is_better(trial, state):
+            state = trial
+        for _ in range(2):
+            state = settled(screened, with_mean=True) if (screened := noise.without_suspects(state)) else state
+        state, turn, failures = _reweighed(state, changing_noise), 1, 0
+        for _ in range(30 * len(moves)):
+            trial = moves[turn % len(moves)](state)
+            bar.update(trial is not None)
+            if trial and is_better(trial, state):
+                state, failures = _reweighed(trial, changing_noise), 0
+            else:
+                turn, failures = turn + 1, failures + 1
+            if failures == len(moves):
                 break
-            state = settled(state.optimised(1, _TRIAL_STEPS))
-        return tuned(state.design, state.covariance, None, state.steps, average=True).optimised(1e-2).unpenalised()
+        state = tuned(state.design, state.covariance, None, state.steps, average=True).optimised(1e-2)
+        if changing_noise and (moved := noise.with_noise_by_level(state)):
+            state = _reweighed(moved, changing_noise).optimised(1e-2)
+        return state.unpenalised()
 
 
-def _searched(state: State, changing_noise: bool, bar: Any) -> State:
-    """Try each kind of change in turn, for as long as it helps, until none does."""
-
-    def with_noise(state: State) -> tuple[State, bool]:
-        moved = noise.with_changing_noise(state) if changing_noise else None
-        return (moved.optimised(_ROUGH, _TRIAL_STEPS), True) if moved else (state, False)
-
-    moves = [_finer_mean, _one_more, _finer_curves, _with_serial, _fewer, _without_serial]
-    (state, unsettled), turn, failures = with_noise(state), 0, 0
-    for _ in range(30 * len(moves)):
-        trial = moves[turn % len(moves)](state)
-        bar.update(trial is not None)
-        if trial and is_better(trial, state):
-            (state, unsettled), failures = with_noise(trial), 0
-        else:
-            turn, failures = turn + 1, failures + 1
-        if failures == len(moves):
-            break
+def _reweighed(state: State, changing_noise: bool) -> State:
+    """Estimate the noise by time and the gross errors again, in turn with the covariance, until they stay."""
     for _ in range(_MOST_ROUNDS):
-        state, unsettled = with_noise(state) if unsettled else (state, False)
+        before = state
+        if changing_noise and (moved := noise.with_noise_by_time(state)):
+            moved = moved.optimised(_ROUGH, _TRIAL_STEPS)
+            state = moved if state.design.family.by_time or is_better(moved, state) else state
+        state, changed = noise.with_gross_errors(state)
+        if changed:
+            state = settled(state, with_mean=True)
+        elif np.array_equal(state.design.weights, before.design.weights):
+            break
     return state
+
+
+def _with_constant_noise(state: State) -> State | None:
+    """Noise that changes with time may only stand in for a loading, which few times cannot tell from it."""
+    if state.design.family.by_time is None:
+        return None
+    design = replace(state.design, family=replace(state.design.family, by_time=None))
+    trial = state.moved(state.covariance, design=design).optimised(1, _TRIAL_STEPS)
+    if evidence(trial) < evidence(state) - state.design.sample.n_subjects:
+        return None
+    trial = settled(trial)
+    return grown if (grown := _one_more(trial)) and is_better(grown, trial) else trial
 
 
 def settled(state: State, with_mean: bool = False) -> State:

@@ -41,12 +41,12 @@ def mean_prior(marginal: Marginal, average: bool = False) -> Prior:
     rough = process(design.mean_basis, matern52, 0.05) * design.total[-1, -1] / design.count
     pilot = rough @ np.linalg.solve(information @ rough + np.eye(len(rough)), score)
     shared = np.full(information.shape, 100 * (1 + pilot.mean() ** 2))
-    candidates = Candidates.of(design.mean_basis, information, score, float(pilot.var()), shared)
+    candidates = Candidates.of(design.mean_basis, information, score, float(pilot.var()), shared, design.gap)
     for _ in range(_MOST_CYCLES if len(design.mean_basis) > FINE else 0):
         if (cycle := _cycle(design.mean_basis, information, score, shared)) is None:
             break
         shared = shared + cycle
-        cyclic = Candidates.of(design.mean_basis, information, score, float(pilot.var()), shared)
+        cyclic = Candidates.of(design.mean_basis, information, score, float(pilot.var()), shared, design.gap)
         if cyclic.log_evidence < candidates.log_evidence + np.log(len(information)):
             break
         candidates = cyclic
@@ -84,5 +84,5 @@ def loading_prior(state: State, k: int, average: bool = False) -> Prior:
     if (extra := n * (learned / (1 - learned) + np.log1p(-learned)) - own @ applied) > 0:
         scale = applied / (own @ applied)
         information, score = information + extra * np.outer(scale, scale), score + extra * scale
-    candidates = Candidates.of(state.design.basis, information, score, square, _MIXING * others.T @ others)
+    candidates = Candidates.of(state.design.basis, information, score, square, _MIXING * others.T @ others, state.design.gap)
     return candidates.average() if average else candidates.best()

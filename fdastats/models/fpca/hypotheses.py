@@ -91,6 +91,7 @@ def conf_int(self: "FPCAResults", alpha: float = 0.05) -> pd.DataFrame:
     limits = pd.DataFrame({0: params - margin, 1: params + margin})
     variances = params, error.params * self._units, margin.to_numpy()
     lower, upper = variance_limits(*(column[first:] for column in variances))
+    upper += error.unseen * self._units[first:]
     lower[-1] = max(lower[-1] - error.unidentified, 0)
     upper[:-1] += error.unidentified * self._units[first:-1] * self.n_subjects / self.nobs
     limits.iloc[first:] = np.column_stack([lower, upper])
