@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from fdastats._runtime import added
 from fdastats._types import Floats, Ints
 from fdastats.basis import _banded
 from fdastats.basis.base import dense, gauss_rule
-from fdastats.basis.series import Series, leave_one_out
+from fdastats.basis.series import Series
 from fdastats.basis.splines import BSpline
 
 _CELLS = 2_000_000  # numbers held for one call of the kernel
+_MARGIN = 10  # knots per unit of order: over so many, the pull of a curve's end falls to rounding error
 
 
 def _band_rows(basis: BSpline, times: Floats, matrix: Any) -> tuple[Ints, Floats]:
@@ -43,81 +43,115 @@ class BandedPenalty:
         cuts = basis.panels()[0]
         # No more Gauss points than needed, or rounding error would penalise the free polynomials.
         times, weights = gauss_rule(cuts, basis.order - derivative)
-        first, rows = _band_rows(basis, times, basis.design(times, derivative))
-        rows *= np.sqrt(weights)[:, None]
-        self.root = _banded.reduce_rows(first, rows, len(basis), basis.order)[0]
+        self.first, self.rows = _band_rows(basis, times, basis.design(times, derivative))
+        self.rows *= np.sqrt(weights)[:, None]
+        self.root = _banded.reduce_rows(self.first, self.rows, len(basis), basis.order)[0]
         length = cuts[-1] - cuts[0]
         self.extremes = (
             (np.pi / length) ** (2 * derivative),
             (np.pi / np.quantile(np.diff(cuts), 0.25)) ** (2 * derivative),
         )
 
+    def within(self, start: int, stop: int) -> Floats:
+        """The root of the penalty on the part of the domain that needs only these functions."""
+        if stop - start == len(self.root):
+            return self.root
+        rows = slice(*np.searchsorted(self.first, [start, stop - self.basis.order + 1]))
+        return _banded.reduce_rows(self.first[rows] - start, self.rows[rows], stop - start, self.basis.order)[
+            0
+        ]
+
 
 class Banded:
-    """A `Solver` for the curves of one design."""
+    """A `Solver` for a batch of curves. Its loops over knots and visits release the GIL."""
 
     def __init__(self, series: Series, curves: Ints, penalty: BandedPenalty, offset: float) -> None:
-        basis, self.penalty = penalty.basis, penalty.root
-        times, roots, values = (array[0] for array in series.arranged(curves))
-        self.first, rows = _band_rows(basis, times, basis.design(times))
-        self.rows, self.values = rows * roots[:, None], (values - offset) * roots[:, None]
-        reduced, self.least_sse = _banded.reduce_rows(
-            self.first, np.hstack([self.rows, self.values]), len(basis), basis.order
+        times, roots, values = series.arranged(curves)
+        first, rows = _band_rows(penalty.basis, times.ravel(), penalty.basis.design(times.ravel()))
+        arrays = (
+            first.reshape(times.shape),
+            rows.reshape(*times.shape, -1) * roots[:, :, None],
+            np.ascontiguousarray((values - offset) * roots[:, :, None]),
         )
-        self.factor, self.projections = reduced[:, : basis.order], reduced[:, basis.order :]
+        self.designs = [
+            _Design(penalty, *(array[k, :m] for array in arrays))
+            for k, m in enumerate(series.sample.visits[curves[: len(times)]])
+        ]
 
-    def _solve(self, lams: Floats, columns: slice) -> tuple[Floats, Floats, Floats]:
-        return _banded.solve_penalised(
-            np.hstack([self.factor, self.projections[:, columns]]), self.penalty, np.sqrt(lams)
-        )
-
-    def _by_lambda(self, lams: Floats) -> list[tuple[Floats, slice]]:
-        """The columns of `lams`, each with the curves that it is for."""
+    def _by_lambda(self, lams: Floats) -> list[tuple["_Design", Floats, slice]]:
+        """In the order of the curves: a design, a column of `lams`, and the design's curves that it is for."""
         if lams.shape[-1] == 1:
-            return [(lams[..., 0].reshape(-1), slice(None))]
-        return [(lams[..., k].reshape(-1), slice(k, k + 1)) for k in range(lams.shape[-1])]
+            return [(design, lams.reshape(-1), slice(None)) for design in self.designs]
+        curves = [(d, slice(k, k + 1)) for d in self.designs for k in range(d.values.shape[1])]
+        return [(design, lams[..., k].reshape(-1), own) for k, (design, own) in enumerate(curves)]
 
     def path(self, lams: Floats, with_cv: bool) -> Floats:
-        scores, band = np.zeros((3, len(lams), self.values.shape[1])), self.rows.shape[1]
-        # The reduced rows give df and SSE; only leave-one-out errors need the visits themselves.
-        if with_cv or len(self.rows) < len(self.factor):
-            first, rows, values, least = self.first, self.rows, self.values, np.zeros_like(self.least_sse)
-        else:
-            first, rows, values, least = (
-                np.arange(len(self.factor)),
-                self.factor,
-                self.projections,
-                self.least_sse,
-            )
-        at = np.minimum(first + np.arange(band)[:, None], len(self.factor) - 1)
-        for column, curves in self._by_lambda(lams):
-            step = max(
-                1, _CELLS // (max(len(rows), len(self.factor)) * (2 * band + values[:, curves].shape[1]))
-            )
-            for start in range(0, len(column), step):
-                _, solution, inverse = self._solve(column[start : start + step], curves)
-                residuals = values[:, curves] - sum(
-                    rows[:, a, None] * solution[:, at[a]] for a in range(band)
-                )
-                leverage = added(
-                    (1 + (b > a)) * rows[:, a] * rows[:, b] * inverse[:, at[a], b - a]
-                    for a in range(band)
-                    for b in range(a, band)
-                )[:, :, None]
-                part = scores[:, start : start + step, curves]
-                part[0], part[1] = leverage.sum(axis=1), least[curves] + (residuals**2).sum(axis=1)
-                part[2] = leave_one_out(residuals, leverage) if with_cv else 0
-        return scores
+        return np.concatenate([d.path(own, curves, with_cv) for d, own, curves in self._by_lambda(lams)], 2)
 
     def coefficients(self, lams: Floats) -> Floats:
-        return np.vstack([self._solve(lam, curves)[1][0].T for lam, curves in self._by_lambda(lams)])
+        return np.vstack([d.solved(own, curves)[1].T for d, own, curves in self._by_lambda(lams)])
 
     def variances(self, lams: Floats, design: Any) -> Floats:
-        variances, seen = np.empty((self.values.shape[1], design.shape[0])), _as_matrix(self.factor)
-        step = max(1, _CELLS // len(self.factor))
-        for lam, curves in self._by_lambda(lams):
-            lower = self._solve(lam, slice(0))[0][0].T  # LAPACK's layout of the factor's transpose
-            for start in range(0, design.shape[0], step):
-                weights = linalg.cho_solve_banded((lower, True), dense(design[start : start + step]).T)
-                variances[curves, start : start + step] = ((seen @ weights) ** 2).sum(axis=0)
-        return variances
+        return np.concatenate(
+            [d.variances(own, curves, design) for d, own, curves in self._by_lambda(lams)], 1
+        )
+
+
+class _Design:
+    """The curves of one design. Lambda is sought on the functions near its visits, which may be a small part."""
+
+    def __init__(self, penalty: BandedPenalty, first: Ints, rows: Floats, values: Floats) -> None:
+        size, band = penalty.root.shape
+        start, stop = max(first[0] - _MARGIN * band, 0), min(first[-1] + (_MARGIN + 1) * band, size)
+        self.whole_penalty, self.penalty = penalty.root, penalty.within(start, stop)
+        self.window, self.first, self.rows, self.values = slice(start, stop), first - start, rows, values
+        reduced, self.least_sse = _banded.reduce_rows(
+            self.first, np.hstack([rows, values]), stop - start, band
+        )
+        self.factor, self.projections = np.ascontiguousarray(reduced[:, :band]), reduced[:, band:]
+
+    def path(self, lams: Floats, curves: slice, with_cv: bool) -> Floats:
+        # The reduced rows give df and SSE; only leave-one-out errors need the visits themselves.
+        is_reduced = not with_cv and len(self.rows) > len(self.factor)
+        first, rows, values = (
+            (np.arange(len(self.factor)), self.factor, self.projections)
+            if is_reduced
+            else (self.first, self.rows, self.values)
+        )
+        values, data = (
+            np.ascontiguousarray(values[:, curves]),
+            np.hstack([self.factor, self.projections[:, curves]]),
+        )
+        step, roots, parts = 1 + _CELLS // (2 * data.size), np.sqrt(lams), []
+        for k in range(0, len(lams), step):
+            _, solution, inverse = _banded.solve_penalised(data, self.penalty, roots[k : k + step])
+            parts.append(_banded.score_rows(first, rows, values, solution, inverse))
+        scores = np.concatenate(parts, axis=1)
+        scores[1] += is_reduced * self.least_sse[curves]
+        return scores
+
+    def _whole(self, part: Floats) -> Floats:
+        whole = np.zeros((len(self.whole_penalty), part.shape[1]))
+        whole[self.window] = part
+        return whole
+
+    def solved(self, lam: Floats, curves: slice) -> tuple[Floats, Floats]:
+        """The joint factor and the coefficients, on the whole basis."""
+        data = self._whole(np.hstack([self.factor, self.projections[:, curves]]))
+        factor, solution, _ = _banded.solve_penalised(data, self.whole_penalty, np.sqrt(lam))
+        return factor[0], solution[0]
+
+    def variances(self, lam: Floats, curves: slice, design: Any) -> Floats:
+        lower, seen = (
+            self.solved(lam, slice(0))[0].T,
+            _as_matrix(self.factor),
+        )  # LAPACK's layout of the transpose
+        variances, step = np.empty((2, 1, design.shape[0])), 1 + _CELLS // lower.shape[1]
+        for rows in (slice(k, k + step) for k in range(0, design.shape[0], step)):
+            wanted = dense(design[rows]).T
+            weights = linalg.cho_solve_banded((lower, True), wanted)
+            variances[:, 0, rows] = (
+                ((seen @ weights[self.window]) ** 2).sum(axis=0),
+                (wanted * weights).sum(axis=0),
+            )
+        return variances.repeat(self.values[:, curves].shape[1], axis=1)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from fdastats._options import count, is_count, table_fits
-from fdastats._types import Floats
+from fdastats._types import Floats, Ints
 from fdastats.data.columns import TimeAxis, to_floats
 from fdastats.data.sample import Sample
 
@@ -106,6 +106,31 @@ class Basis:
         )
         return replace(self, domain=tuple(map(float, domain)))
 
+    @property
+    def size_is_open(self) -> bool:
+        """Whether the number of functions was left to the fit."""
+        return False
+
+    def grown(self, axis: TimeAxis, sample: Sample, size: int) -> Self:
+        """A resolved basis whose size was open, with `size` functions or as many as the times can use."""
+        return self
+
+    def count_between(self, low: Floats, high: Floats) -> Ints:
+        """The number of functions that are not zero on each of these intervals."""
+        return np.full(len(low), len(self))
+
+    def pointwise(self, coefficients: Floats, curves: Ints, times: Floats, derivative: int = 0) -> Floats:
+        """For each pair of a row of `coefficients` and a time, that curve's value."""
+        values, step = (
+            np.empty(len(times)),
+            1 + 1_000_000 // int(self.count_between(*[times[:1]] * 2).max(initial=1)),
+        )
+        for rows in (slice(first, first + step) for first in range(0, len(times), step)):
+            design = sparse.coo_array(self.design(times[rows], derivative))
+            terms = design.data * coefficients[curves[rows][design.row], design.col]
+            values[rows] = np.bincount(design.row, terms, design.shape[0])
+        return values
+
     def design(self, times: Floats, derivative: int = 0) -> Any:
         """Times by functions, as a dense or a sparse array."""
         return self._design(
@@ -199,6 +224,9 @@ class Derivative(Basis):
     @property
     def highest_derivative(self) -> float:
         return self.of.highest_derivative - self.order
+
+    def count_between(self, low: Floats, high: Floats) -> Ints:
+        return self.of.count_between(low, high)
 
     def _design(self, times: Floats, derivative: int) -> Any:
         return self.of.design(times, derivative + self.order)

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from fdastats._options import count_or_share, is_number, table_fits
 from fdastats._types import Floats, Ints
 from fdastats.basis.base import Basis, Derivative, dense, quadrature
 from fdastats.basis.pca import count_for, principal_components
-from fdastats.basis.splines import BSpline, interpolant
+from fdastats.basis.splines import interpolant
 from fdastats.data.columns import TimeAxis, positions_of
 
 _DEFAULT_POINTS = 201
@@ -261,15 +260,7 @@ class Curves:
 
     def _pointwise(self, positions: Ints, numbers: Floats, derivative: int = 0) -> Floats:
         """The curve at each of `positions`, at that row's time."""
-        values, step = (
-            np.empty(len(numbers)),
-            50_000 if isinstance(self.basis, BSpline) else 1 + 2_000_000 // len(self.basis),
-        )
-        for rows in (slice(first, first + step) for first in range(0, len(numbers), step)):
-            design = sparse.coo_array(self.basis.design(numbers[rows], derivative))
-            terms = design.data * self._matrix[positions[rows][design.row], design.col]
-            values[rows] = np.bincount(design.row, terms, design.shape[0])
-        return values
+        return self.basis.pointwise(self._matrix, positions, numbers, derivative)
 
     def _like(self, matrix: Floats, labels: pd.Index | None = None, basis: Basis | None = None) -> "Curves":
         frame = pd.DataFrame(matrix, self.labels if labels is None else labels, copy=False)

@@ -29,7 +29,7 @@ class Fourier(Basis):
     Parameters
     ----------
     n_basis : int, optional
-        An odd number. By default a fit takes as many as its times resolve, up to 101.
+        An odd number. By default a fit takes as many as it needs.
     period : float or Timedelta, optional
         By default the length of the domain.
     domain : (low, high), optional
@@ -69,6 +69,13 @@ class Fourier(Basis):
         size = self.n_basis or min(101, max(3, 2 * (int(sample.visits.max()) // 3) + 1))
         basis = replace(super().resolved(axis, sample), n_basis=size)
         return replace(basis, period=basis.cycle)
+
+    @property
+    def size_is_open(self) -> bool:
+        return self.n_basis is None
+
+    def grown(self, axis: TimeAxis, sample: Sample, size: int) -> Self:
+        return replace(self, n_basis=(min(size, int(sample.visits.max())) - 1) | 1)
 
     def _design(self, times: Floats, derivative: int) -> Floats:
         frequency = 2 * np.pi / self.cycle * np.arange(1, (len(self) + 1) // 2)

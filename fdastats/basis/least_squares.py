@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,20 @@ from fdastats.basis.series import Series, Solver
 from fdastats.basis.spectral import Coordinates, Spectral
 from fdastats.basis.splines import BSpline
 
-_BATCH_CELLS = 1_000_000
+BATCH_CELLS = 1_000_000
+_OWN_TIMES_CELLS = (
+    250_000  # where each curve is decomposed: about 20 ms, so that small samples use threads too
+)
 _KEPT_CELLS = 50_000_000  # decompositions are kept between calls while they hold no more numbers
+_FINEST = 0.05  # of the step between visits: detail that is finer still is no part of the search
+_GUARD = (
+    2  # with 1, 5% of series of 10 visits are still interpolated; with 4, the error at 6 visits is 20% more
+)
+
+
+def _can_be_banded(series: Series, basis: Basis, operator: tuple[float, ...] | None) -> bool:
+    one_derivative = operator is not None and operator[-1] == 1 and not any(operator[:-1])
+    return isinstance(basis, BSpline) and basis.repeats == 1 and one_derivative and series.error_cov is None
 
 
 class Problem:
@@ -29,6 +42,7 @@ class Problem:
     def __init__(self, series: Series, basis: Basis, operator: tuple[float, ...] | None) -> None:
         self.series, self.basis, self.n = series, basis, series.sample.n_subjects
         table_fits("The coefficients", self.n, len(basis))
+        self.can_be_banded = _can_be_banded(series, basis, operator)
         penalty = self._penalty(operator)
         self.n_free, self.penalised = penalty.n_free, penalty.n_free < len(basis)
         self.short = (series.distinct < self.n_free) & self.penalised
@@ -38,21 +52,26 @@ class Problem:
             0.0 if self.level is None else float(series.sample.value[series.sample.starts[:-1]].mean())
         )
 
-        self.range = self._range(penalty)
+        self.range = self._range(penalty, len(operator) - 1 if operator else 0)
         self.solvers: list[tuple[Ints, Solver, float | None]] = []
         self._add(np.flatnonzero(~self.short), penalty, None)
         for count in np.unique(series.distinct[self.short]):
             lower = self._penalty(basis.operator(int(count)))
-            least = self._range(lower)[0 if count > 1 else 1]
+            least = self._range(lower, int(count))[0 if count > 1 else 1]
             self._add(np.flatnonzero(self.short & (series.distinct == count)), lower, least)
+
+    @cached_property
+    def rounding(self) -> float:
+        """A mean squared residual that rounding alone could leave."""
+        values = self.series.sample.value
+        return float((1e-12 * max(abs(values.min()), abs(values.max()))) ** 2)
 
     def _penalty(self, operator: tuple[float, ...] | None) -> Coordinates | BandedPenalty:
         basis = self.basis
-        if isinstance(basis, BSpline) and basis.repeats == 1 and operator is not None:
-            one_derivative = operator[-1] == 1 and not any(operator[:-1])
-            large = len(basis) > (300 if self.series.common else 60)
-            if one_derivative and large and self.series.error_cov is None:
-                return BandedPenalty(basis, len(operator) - 1)
+        large = len(basis) > 300 or (len(basis) > 60 and not self.series.common_times)
+        if large and _can_be_banded(self.series, basis, operator):
+            assert isinstance(basis, BSpline) and operator is not None
+            return BandedPenalty(basis, len(operator) - 1)
         if len(basis) > MAX_DENSE_BASIS:
             raise ValueError(
                 f"The basis has {len(basis):,} functions, past the limit of {MAX_DENSE_BASIS:,}. Larger ones "
@@ -61,7 +80,7 @@ class Problem:
         table_fits("One curve's basis matrix", int(self.series.sample.visits.max()), 3 * len(basis))
         return Coordinates(basis, operator)
 
-    def _range(self, penalty: Coordinates | BandedPenalty) -> tuple[float, float]:
+    def _range(self, penalty: Coordinates | BandedPenalty, order: int) -> tuple[float, float]:
         """Lambdas that reach from next to no smoothing of any curve to next to nothing but."""
         series, (low, high) = self.series, self.basis.ends
         mass = series.counts if series.weights is None else series.sample.per_subject(series.weights)
@@ -71,17 +90,26 @@ class Problem:
             probes = np.stack([np.ones(times.size), (-1.0) ** np.arange(times.size)], axis=1)[None]
             series.whiten(longest, times, roots, probes)
             density = np.outer(density, (probes[0] ** 2).sum(axis=0) / (roots**2).sum())
-        return 1e-4 * density.min() / penalty.extremes[1], 1e3 * density.max() / penalty.extremes[0]
+        roughest = penalty.extremes[1]
+        if order and series.step:
+            roughest = min(
+                roughest, max((np.pi / (_FINEST * series.step)) ** (2 * order), penalty.extremes[0])
+            )
+        return 1e-4 * density.min() / roughest, 1e3 * density.max() / penalty.extremes[0]
 
     def _add(self, curves: Ints, penalty: Coordinates | BandedPenalty, fixed: float | None) -> None:
-        if not len(curves):
-            return
-        series, size = self.series, len(self.basis)
+        for series, group in self.series.alike(curves):
+            if len(group):
+                self._add_alike(series, group, penalty, fixed)
+
+    def _add_alike(
+        self, series: Series, curves: Ints, penalty: Coordinates | BandedPenalty, fixed: float | None
+    ) -> None:
+        size = len(self.basis)
         keep = series.common or (series.sample.n_rows + self.n * size) * size < _KEPT_CELLS
-        if isinstance(penalty, BandedPenalty):
-            batches = series.batches(curves, size, _BATCH_CELLS) if series.common else list(curves[:, None])
-        else:
-            batches = series.batches(curves, size, _BATCH_CELLS)
+        # A banded row costs about as much as a dense one of 20 functions.
+        width = 20 if isinstance(penalty, BandedPenalty) and not series.common else size
+        batches = series.batches(curves, width, BATCH_CELLS if series.common else _OWN_TIMES_CELLS)
 
         def solver(batch: Ints) -> Solver:
             if isinstance(penalty, BandedPenalty):
@@ -114,8 +142,18 @@ class Problem:
         return coefficients if self.level is None else coefficients + self.offset * self.level
 
     def variances(self, lams: Floats, design: Any) -> Floats:
-        """Curves by rows of `design`: the variance of the fit if the errors have variance 1."""
-        return self._gathered(lams, lambda solver, own: solver.variances(own, design), axis=0)
+        """(Sampling, posterior) variance of the fit, by curves by rows of `design`, for errors of variance 1."""
+        return self._gathered(lams, lambda solver, own: solver.variances(own, design), axis=1)
+
+    def noise_df(self, lams: Floats) -> Floats:
+        """By curve, tr (I - S)^2, which is SSE's expectation for noise of variance 1.
+
+        With a = tr (I - S), it is a (1 - d log a / d log lambda).
+        """
+        step = 0.02
+        df = self.path(np.exp(step * np.arange(-1, 2)[:, None]) * lams).df
+        below, spare, above = np.maximum(self.series.counts - df, 1e-300)
+        return np.clip(spare * (1 - np.log(above / below) / (2 * step)), spare**2 / self.series.counts, spare)
 
 
 @dataclass(frozen=True)
@@ -139,30 +177,40 @@ class Choice:
     at_edge: int
 
 
+def guard(df: Floats, counts: Floats | float, total: Floats | float) -> Floats:
+    """The factor that turns GCV into 'pgcv', for curves of `counts` visits and `total` visits in all.
+
+    It is a prior that vanishes at interpolation, and whose say falls as the visits grow many.
+    """
+    return np.maximum(1 - df / counts, 1e-300) ** (-_GUARD / np.maximum(total, _GUARD))
+
+
 def by_criterion(problem: Problem, rule: str, per_curve: bool) -> Choice:
-    """Minimise 'gcv' or 'cv' for each curve, or its average over the curves that have a say."""
+    """Minimise 'pgcv', 'gcv' or 'cv' for each curve, or its average over the curves that have a say."""
     low, high = np.log10(problem.range)
     grid = np.linspace(low, high, int(np.ceil(2.5 * (high - low) - 1e-6)) + 1)
     voters = ~problem.short & (problem.series.counts > problem.n_free)
-    values = problem.series.sample.value
-    rounding = (1e-12 * max(abs(values.min()), abs(values.max()))) ** 2
+    counts, n_voters = problem.series.counts, max(voters.sum(), 1)
+    total = 1.0 * counts if per_curve else max(float(counts @ voters), 1)
 
-    def scored(exponents: Floats) -> tuple[Floats, Floats]:
-        """The average df and criterion, or with `per_curve` each curve's, a few lambdas at a time."""
+    def scored(exponents: Floats) -> Floats:
+        """The df and the criterion with and without its guard: averages, or with `per_curve` each curve's."""
         parts = []
         for rows in np.array_split(
             exponents, min(len(exponents), 1 + len(exponents) * problem.n // 5_000_000)
         ):
             path = problem.path(10**rows, with_cv=rule == "cv")
-            criterion = np.where(voters, np.nan_to_num(getattr(path, rule), nan=np.inf), 0)
+            criterion = np.where(voters, np.nan_to_num(path.cv if rule == "cv" else path.gcv, nan=np.inf), 0)
             both = np.array([path.df * voters, criterion])
-            parts.append(both if per_curve else both.sum(axis=2, keepdims=True) / max(voters.sum(), 1))
-        df, criterion = np.concatenate(parts, axis=1)
-        return df, criterion
+            parts.append(both if per_curve else both.sum(axis=2, keepdims=True) / n_voters)
+        df, plain = np.concatenate(parts, axis=1)
+        factor = guard(df, total if per_curve else total / n_voters, total) if rule == "pgcv" else 1
+        return np.array([df, plain * factor, plain])
 
-    df, criterion = scored(grid[:, None])
+    df, criterion, plain = scored(grid[:, None])
     # Of lambdas that do equally well, as all do for a noiseless straight line, the largest is taken.
-    best = len(grid) - 1 - np.argmax(criterion[::-1] <= criterion.min(axis=0) * (1 + 1e-9) + rounding, axis=0)
+    least = criterion.min(axis=0) * (1 + 1e-9) + problem.rounding
+    best = len(grid) - 1 - np.argmax(criterion[::-1] <= least, axis=0)
     exponent, inner, step = grid[best], (best > 0) & (best < len(grid) - 1), grid[1] - grid[0]
     around = np.take_along_axis(criterion, (best + np.array([[-1], [0], [1]])).clip(0, len(grid) - 1), axis=0)
     for refinement in range(3):  # parabolas through ever closer points
@@ -174,8 +222,8 @@ def by_criterion(problem: Problem, rule: str, per_curve: bool) -> Choice:
         if refinement < 2:
             step /= 4
             around = scored(exponent + step * np.array([[-1], [0], [1]]))[1]
-    count = max(voters.sum(), 1) if per_curve else 1
-    averages = df.sum(axis=1) / count, criterion.sum(axis=1) / count
+    count = n_voters if per_curve else 1
+    averages = df.sum(axis=1) / count, plain.sum(axis=1) / count
     at_edge = np.count_nonzero(~inner & (voters if per_curve else voters.any()))
     return Choice(
         10**exponent,

@@ -156,7 +156,11 @@ def leave_one_out_bandwidth(series: Series, smoother: LocalSmoother) -> Bandwidt
     owner = sample.per_row(np.arange(sample.n_subjects))
     judged = (np.arange(sample.n_rows) - sample.starts[owner]) % (1 + sample.visits[owner] // 201) == 0
     weights = np.ones(np.count_nonzero(judged)) if series.weights is None else series.weights[judged]
-    candidates = ladder(max(narrowest_useful(sample.distinct_times), 1.05 / sample.visits.max()))
+    # Curves may each have their own dates, so the candidates go by the steps and the span of a curve.
+    spans = series.spans
+    span, is_longest = spans.max() or 1.0, sample.visits == sample.visits.max()
+    narrowest = narrowest_useful(np.r_[0, series.steps.cumsum()])
+    candidates = span * ladder(max(narrowest, 1.05 * spans[is_longest].max() / sample.visits.max()) / span)
     errors, scores = np.zeros(len(weights)), []
     for h in candidates:
         fitted, leverage = replace(smoother, h=h).pointwise(series, owner[judged], sample.time[judged])

@@ -1,7 +1,7 @@
 """The curves to be smoothed, with their weights, cut into batches that a solver takes at once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -38,27 +38,61 @@ class Series:
         """The visits of each curve that have weight."""
         if self.weights is None:
             return self.sample.visits
-        return self.sample.per_subject((self.weights > 0).astype(np.intp))
+        return np.add.reduceat(self.weights > 0, self.sample.starts[:-1], dtype=np.intp)
+
+    @cached_property
+    def common_times(self) -> bool:
+        """Whether all the curves have the same times."""
+        return not np.ptp(self.sample.visits) and self._repeats(self.sample.time)
 
     @cached_property
     def common(self) -> bool:
         """Whether all the curves have the same times and weights."""
-        sample = self.sample
-        if np.ptp(sample.visits):
-            return False
-        columns = [x.reshape(sample.n_subjects, -1) for x in (sample.time, self.weights) if x is not None]
-        return all((x == x[0]).all() for x in columns)
+        return self.common_times and (self.weights is None or self._repeats(self.weights))
+
+    def _repeats(self, by_row: Floats) -> bool:
+        by_curve = by_row.reshape(self.sample.n_subjects, -1)
+        return bool((by_curve == by_curve[0]).all())
 
     @cached_property
     def distinct(self) -> Ints:
         """The number of distinct times, among those with weight, of each curve."""
-        one = self.take(np.arange(1)) if self.common else self
-        rows = np.flatnonzero(one.weights) if one.weights is not None else slice(None)
-        time, owner = one.sample.time[rows], one.sample.per_row(np.arange(one.sample.n_subjects))[rows]
-        is_new = (np.diff(time, prepend=np.nan) != 0) | (np.diff(owner, prepend=-1) != 0)
-        return np.broadcast_to(
-            np.bincount(owner[is_new], minlength=one.sample.n_subjects), self.sample.n_subjects
-        )
+        sample = self.sample
+        if self.common and sample.n_subjects > 1:
+            return np.broadcast_to(self.take(np.arange(1)).distinct, sample.n_subjects)
+        time = sample.time if self.weights is None else sample.time[self.weights > 0]
+        is_new, starts = np.r_[True, time[1:] != time[:-1]], np.cumsum(self.counts) - self.counts
+        is_new[starts] = True
+        return np.add.reduceat(is_new, starts, dtype=np.intp)
+
+    @property
+    def spans(self) -> Floats:
+        """The time from each curve's first visit to its last."""
+        return self.sample.time[self.sample.starts[1:] - 1] - self.sample.time[self.sample.starts[:-1]]
+
+    @cached_property
+    def steps(self) -> Floats:
+        """The positive steps between successive visits of a curve; of one curve, if their times are common."""
+        sample = self.sample.part(slice(0, 1)) if self.common_times else self.sample
+        steps = np.delete(np.diff(sample.time), sample.starts[1:-1] - 1)
+        return steps[steps > 0]
+
+    @cached_property
+    def step(self) -> float:
+        """The usual one: the upper quartile, since nearly tied visits may make most of them tiny."""
+        return float(np.quantile(self.steps, 0.75)) if len(self.steps) else 0.0
+
+    def alike(self, curves: Ints) -> list[tuple["Series", Ints]]:
+        """The curves in at most two groups, so that a few lowered weights do not cost the rest their shared design.
+
+        Each comes with a series that is right for its own curves.
+        """
+        if self.weights is None or self.common or not self.common_times:
+            return [(self, curves)]
+        weights = self.weights.reshape(self.sample.n_subjects, -1)
+        is_usual = (weights == (usual := weights.max(axis=0))).all(axis=1)[curves]
+        shared = replace(self, weights=None if (usual == 1).all() else np.tile(usual, len(weights)))
+        return [(shared, curves[is_usual]), (self, curves[~is_usual])]
 
     def take(self, curves: Ints) -> "Series":
         weights = None if self.weights is None else self.sample.with_values(self.weights).take(curves).value
@@ -133,9 +167,4 @@ class Solver(Protocol):
         """Curves by functions, for one row of lambdas."""
 
     def variances(self, lams: Floats, design: Any) -> Floats:
-        """The variance of each curve's fit at the rows of `design`, if its errors have variance 1."""
-
-
-def leave_one_out(residuals: Floats, leverage: Floats) -> Floats:
-    """The sum over visits, on the second last axis, of squared leave-one-out residuals."""
-    return ((residuals / np.maximum(1 - leverage, 1e-10)) ** 2).sum(axis=-2)
+        """(Sampling, posterior) variance by curves by rows of `design`, if the errors have variance 1."""

@@ -10,9 +10,10 @@ import numpy as np
 
 from fdastats._types import Floats, Ints
 from fdastats.basis.base import Basis, dense, orthonormaliser
-from fdastats.basis.series import Series, Singular, leave_one_out
+from fdastats.basis.series import Series, Singular
 
 _UNSEEN = 1e-12  # a direction with less than this share from the data is set by the penalty alone
+_CELLS = 200_000  # numbers in one step of a path: they stay in the cache, and outlast a hand-over of the GIL
 
 
 class Coordinates:
@@ -98,24 +99,28 @@ class Spectral:
             self.__dict__.pop("_decomposition", None)
 
     def _denominators(self, lams: Floats) -> Floats:
-        """seen + lambda rough, by design, direction and curve. Directions unseen get no coefficient."""
-        lams = lams.reshape(len(self.seen) if len(lams) > 1 else 1, 1, -1)
-        return np.where(self.seen > 0, self.seen, np.inf)[:, :, None] + lams * self.rough[:, :, None]
+        """seen + lambda rough, by any rows of `lams`, design, direction and curve. Those unseen get no coefficient."""
+        return np.where(self.seen > 0, self.seen, np.inf)[:, :, None] + self._penalties(lams)
+
+    def _penalties(self, lams: Floats) -> Floats:
+        designs = len(self.seen) if lams.shape[-1] > 1 else 1
+        return lams.reshape(*lams.shape[:-1], designs, 1, -1) * self.rough[:, :, None]
 
     def path(self, lams: Floats, with_cv: bool) -> Floats:
         scores, squares = np.zeros((3, len(lams), *self.least_sse.shape)), self.projections**2
-        for k, row in enumerate(lams):
-            denominators = self._denominators(row)
-            kept = self.seen[:, :, None] / denominators
-            scores[0, k] = kept.sum(axis=1)
-            scores[1, k] = self.least_sse + np.einsum(
-                "dpc,dpc->dc", np.broadcast_to((1 - kept) ** 2, squares.shape), squares
-            )
-            if with_cv:
-                _, rows, values, _, _ = self._decomposition
-                scores[2, k] = leave_one_out(
-                    values - rows @ self._solution(denominators), rows**2 @ (1 / denominators)
-                )
+        step = 1 + _CELLS // (self.seen.size if lams.shape[-1] == 1 else squares.size)
+        for rows in (slice(k, k + step) for k in range(0, len(lams), step)):
+            kept = self.seen[:, :, None] / self._denominators(lams[rows])
+            scores[0, rows], lost = kept.sum(axis=2), (1 - kept) ** 2
+            if lost.shape[-1] == 1:  # one matrix product for all these lambdas
+                scores[1, rows] = (lost[..., 0].swapaxes(0, 1) @ squares).swapaxes(0, 1)
+            else:
+                scores[1, rows] = np.einsum("ldpc,dpc->ldc", lost, squares)
+        scores[1] += self.least_sse
+        for k, row in enumerate(lams) if with_cv else ():
+            (_, design, values, _, _), denominators = self._decomposition, self._denominators(row)
+            spare = np.maximum(1 - design**2 @ (1 / denominators), 1e-10)
+            scores[2, k] = (((values - design @ self._solution(denominators)) / spare) ** 2).sum(axis=1)
         self._release()
         return scores.reshape(3, len(lams), -1)
 
@@ -128,12 +133,16 @@ class Spectral:
         return coordinates.swapaxes(1, 2).reshape(len(self.curves), -1) @ self.space.to_basis.T
 
     def variances(self, lams: Floats, design: Any) -> Floats:
-        at_times, shrunk = (
-            dense(design @ self.space.to_basis),
-            self.seen[:, :, None] / self._denominators(lams) ** 2,
+        at_times, seen = dense(design @ self.space.to_basis), self.seen[:, :, None]
+        shares = np.array(
+            [seen / self._denominators(lams) ** 2, 1 / np.maximum(seen + self._penalties(lams), 1e-300)]
         )
         variances = np.concatenate(
-            [((at_times @ d) ** 2 @ s).T for d, s in zip(self._decomposition[0], shrunk)]
+            [
+                s.swapaxes(1, 2) @ (at_times @ d).T ** 2
+                for d, s in zip(self._decomposition[0], shares.swapaxes(0, 1))
+            ],
+            axis=1,
         )
         self._release()
-        return np.broadcast_to(variances, (len(self.curves), len(at_times)))
+        return np.broadcast_to(variances, (2, len(self.curves), len(at_times)))

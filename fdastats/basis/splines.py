@@ -9,17 +9,22 @@ import pandas as pd
 from scipy import interpolate, sparse
 
 from fdastats._options import MAX_DENSE_BASIS, MAX_SPLINES, count
-from fdastats._types import Floats
+from fdastats._types import Floats, Ints
 from fdastats.basis.base import Basis
+from fdastats.basis.series import Series
 from fdastats.data.columns import TimeAxis, to_floats
 from fdastats.data.sample import Sample
+
+_TIED = 1e-3  # of the step between a curve's visits: closer breaks add nothing to a fit but rounding error
+_APART = 100  # times a cluster's width, to the breaks on either side of it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BSpline(Basis):
     """B-splines: polynomials joined smoothly at breakpoints.
 
-    With neither `n_basis` nor `breaks`, a fit places enough breakpoints at quantiles of the times.
+    With neither `n_basis` nor `breaks`, a fit places breakpoints at quantiles of the times, and adds more
+    until they no longer limit it. Breakpoints that differ by little more than rounding count as one.
 
     Parameters
     ----------
@@ -107,18 +112,39 @@ class BSpline(Basis):
     def resolved(self, axis: TimeAxis, sample: Sample) -> Self:
         basis = super().resolved(axis, sample)
         if isinstance(self.breaks, tuple):
-            basis = replace(basis, breaks=axis.to_numbers(list(self.breaks), "breaks").tolist())
+            breaks = np.sort(axis.to_numbers(list(self.breaks), "breaks"))
+            if basis.ends[0] <= breaks[0] and breaks[-1] <= basis.ends[1]:
+                kept = _untied(breaks, *basis.ends, Series(sample).step * axis.length)
+                breaks = breaks if len(kept) == len(breaks) else np.r_[basis.ends[0], kept, basis.ends[1]]
+            basis = replace(basis, breaks=breaks.tolist())
         elif self.n_basis is None:
-            (low, high), times = basis.ends, np.sort(pd.unique(sample.time))
-            closest = (1e-12 if self.breaks else 1e-6) * (high - low)
-            inner = axis.from_unit(times if self.breaks else _quantiles(times, int(sample.visits.max())))
-            inner = inner[
-                (np.diff(inner, prepend=-np.inf) > closest)
-                & (inner > low + closest)
-                & (inner < high - closest)
-            ]
-            basis = replace(basis, breaks=[low, *inner.tolist(), high])
+            return basis._at_quantiles(axis, sample, None if self.breaks else _first_count(sample))
         return replace(basis, n_basis=len(basis))
+
+    @property
+    def size_is_open(self) -> bool:
+        return self.n_basis is None and self.breaks is None
+
+    def grown(self, axis: TimeAxis, sample: Sample, size: int) -> Self:
+        return self._at_quantiles(axis, sample, size - self.order + 2)
+
+    def _at_quantiles(self, axis: TimeAxis, sample: Sample, count: int | None) -> Self:
+        """With `count` breaks at quantiles of the distinct times, or one at each if there are no more."""
+        (low, high), series = self.ends, Series(sample)
+        times, step = np.unique(sample.time[: sample.visits[0] if series.common else None]), series.step
+        times = _untied(times, times[0], times[-1], step)
+        if count is not None:
+            times = np.interp(
+                np.linspace(0, len(times) - 1, min(count, len(times))), np.arange(len(times)), times
+            )
+        inner = axis.from_unit(times[1:-1] if count else times)
+        breaks = np.unique(np.r_[low, inner.clip(low, high), high])
+        breaks = _untied(breaks, low, high, step * axis.length)
+        return replace(self, breaks=breaks.tolist(), n_basis=len(breaks) + self.order - 2)
+
+    def count_between(self, low: Floats, high: Floats) -> Ints:
+        inner = self.knots[self.order : -self.order]
+        return self.order + (np.searchsorted(inner, high) - np.searchsorted(inner, low, "right")).clip(0)
 
     def _design(self, times: Floats, derivative: int) -> Any:
         knots, degree = self.knots, self.order - 1 - derivative
@@ -142,10 +168,26 @@ class BSpline(Basis):
         return np.unique(self.knots), self.order
 
 
-def _quantiles(times: Floats, longest: int) -> Floats:
-    """Inner breaks for curves of up to `longest` visits: about one per visit up to 35, then ever fewer."""
-    size = max(longest, 8) if longest <= 35 else min(35 + int((longest - 35) ** 0.7), 1990)
-    return np.quantile(times, np.linspace(0, 1, min(size, len(times)))[1:-1])
+def _first_count(sample: Sample) -> int:
+    """The breaks to start from: about one per visit of the longest curve up to 35, then ever fewer."""
+    longest = int(sample.visits.max())
+    return max(longest, 8) if longest <= 35 else min(35 + int((longest - 35) ** 0.7), 1990)
+
+
+def _untied(breaks: Floats, low: float, high: float, step: float) -> Floats:
+    """Sorted breaks, with one value for each tight cluster of them. Exact repeats of that value stay.
+
+    A cluster is tight beside the `step` between visits, and beside the gaps around it: so breaks that
+    crowd ever closer, as on a log scale, are kept.
+    """
+    padded = np.r_[low, breaks, high]
+    gaps = np.r_[np.inf, np.diff(padded), np.inf]
+    edges = np.flatnonzero(gaps > _TIED * step)
+    first, last = padded[edges[:-1]], padded[edges[1:] - 1]
+    is_tight = _APART * (last - first) <= np.minimum(gaps[edges[:-1]], gaps[edges[1:]]).clip(max=step)
+    chosen = np.r_[first[:-1], high]
+    tight, chosen = (np.repeat(x, np.diff(edges))[1:-1] for x in (is_tight, chosen))
+    return breaks[~tight | (breaks == chosen)]
 
 
 def interpolant(times: Floats, values: Floats, order: int) -> tuple[BSpline, Floats]:

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from fdastats.models.outliers import outlier_table
+
 if TYPE_CHECKING:
     from fdastats.models.fpca.results import FPCAResults
 
@@ -56,16 +58,7 @@ def outliers(self: "FPCAResults") -> pd.DataFrame | None:
     """
     if not (study := self._fit.study):
         return None
-    sample, checks = study.sample, self._fit.checks
-    position = study.series(np.arange(sample.n_rows))
-    position = position[checks.trust[position] < 1]
-    rows = position.to_numpy()
-    columns = {
-        "subject": study.labels[np.searchsorted(sample.starts, rows, side="right") - 1],
-        "time": self._fit.reader.axis.unit_times(sample.time[rows]),
-        "value": sample.value[rows],
-        "expected": checks.expected[rows],
-        "studentized": checks.studentized[rows],
-        "weight": checks.trust[rows],
-    }
-    return pd.DataFrame(columns, position.index)
+    checks = self._fit.checks
+    rows = np.flatnonzero(checks.trust < 1)
+    columns = checks.expected[rows], checks.studentized[rows], checks.trust[rows]
+    return outlier_table(study, self._fit.reader.axis, rows, *columns)

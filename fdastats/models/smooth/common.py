@@ -10,8 +10,11 @@ from statsmodels.base.model import Results
 from fdastats import storage
 from fdastats._runtime import threads
 from fdastats._types import Floats, Ints
+from fdastats.basis.screen import Outliers
 from fdastats.data.columns import positions_of
 from fdastats.models.base import CurveModel
+from fdastats.models.outliers import outlier_table
+from fdastats.models.smooth.setup import Setup
 from fdastats.report import canvas, plots
 from fdastats.report.design import Design
 from fdastats.report.summary import Section, Summary
@@ -23,6 +26,7 @@ class SmoothedCurves(storage.Saved, Results):
     model: CurveModel
     df: pd.Series
     sse: pd.Series
+    _setup: Setup
 
     def __init__(self, model: CurveModel, params: Any, labels: pd.Index, n_jobs: int | None) -> None:
         super().__init__(model._for_results([]), params)
@@ -68,6 +72,25 @@ class SmoothedCurves(storage.Saved, Results):
         study = self.model._study
         return study.series(study.sample.value - self._fitted) if study else None
 
+    @cached_property
+    def outliers(self) -> pd.DataFrame | None:
+        """The readings taken for gross errors, on the table's index. None after `remove_data`.
+
+        Beside each one's `subject`, `time` and `value` stand what the visits around it `expected` there, its
+        `studentized` residual, and the `weight` that it kept in the fit.
+        """
+        study, found = self.model._study, self._outliers
+        return study and outlier_table(
+            study, self._axis, found.rows, found.expected, found.studentized, found.trust
+        )
+
+    @property
+    def _outliers(self) -> Outliers:
+        return self._setup.outliers or Outliers(np.empty(0, np.intp), *np.empty((3, 0)))
+
+    def _is_gross(self, rows: slice) -> np.ndarray:
+        return np.isin(np.arange(rows.start, rows.stop), self._outliers.rows)
+
     def predict(self, exog: Any = None, derivative: int = 0) -> pd.Series:
         """The curves, or a derivative, at each row of `exog`; by default at the rows of the fit.
 
@@ -91,23 +114,37 @@ class SmoothedCurves(storage.Saved, Results):
             if study
             else self.sse.to_numpy()
         )
-        limits = {}
-        for k, position in enumerate(canvas.chosen_subjects(self._labels, subjects, size)):
-            limits[self._labels[position]] = self._drawn(position, times, derivative) * scale
-            if study and not derivative:
-                own = study.sample.take(np.array([position]))
-                plots.points(
-                    ax, self._axis.unit_times(own.time), own.value, canvas.colour(k), own.n_rows > 100
-                )
-        plots.bands(ax, limits, labelled=self._reader.formula.subject is not None)
+        chosen = canvas.chosen_subjects(self._labels, subjects, size)
+        limits = {
+            self._labels[position]: self._drawn(position, times, derivative) * scale for position in chosen
+        }
+        lines = [plots.band(ax, frame, canvas.colour(k), 0.15)[0] for k, frame in enumerate(limits.values())]
+        entries = (
+            dict(zip(limits, lines)) if self._reader.formula.subject is not None and len(lines) <= 8 else {}
+        )
+        if study and not derivative:
+            runs = [(study.sample.rows(slice(at, at + 1)), canvas.colour(k)) for k, at in enumerate(chosen)]
+            # Marking an error fixes the axis, so every honest reading is drawn first.
+            for errors in (False, True):
+                for rows, shade in runs:
+                    shown = self._is_gross(rows) == errors
+                    at, values = (
+                        self._axis.unit_times(study.sample.time[rows][shown]),
+                        study.sample.value[rows][shown],
+                    )
+                    entries |= plots.readings(ax, at, values, np.full(len(at), errors), shade, len(at) > 100)
+        if entries:
+            canvas.legend(ax, list(entries.values()), list(entries), above=True)
         title = f"Derivative {derivative}" if derivative else "Curves"
         return plots.titles(ax, title, label, times)
 
     def plot_residuals(self, ax: Any = None) -> Any:
-        """The residuals against time."""
+        """The residuals against time, with gross errors marked."""
         sample = self.model._data("plot_residuals()").sample
-        times = self._axis.unit_times(sample.time)
-        return plots.residuals(canvas.axes(ax), times, sample.value - self._fitted, self._reader.value_name)
+        times, is_gross = self._axis.unit_times(sample.time), self._is_gross(slice(0, sample.n_rows))
+        return plots.residuals(
+            canvas.axes(ax), times, sample.value - self._fitted, self._reader.value_name, is_gross
+        )
 
     def plot(self, ax: Any = None) -> Any:
         """A one-page overview. `ax` may be three Axes, or one whose place the three panels take."""
@@ -143,7 +180,13 @@ class SmoothedCurves(storage.Saved, Results):
     def _summary(
         self, title: str, facts: dict[str, Any], by_curve: list[pd.Series], notes: list[str]
     ) -> Summary:
-        table = pd.concat(by_curve, axis=1)
+        table, n_outliers = pd.concat(by_curve, axis=1), len(self._outliers.rows)
+        facts = facts | {"Gross errors": n_outliers if self._setup.screen else "not sought"}
+        if n_outliers:
+            notes = [
+                f"{n_outliers:,} reading(s) were taken for gross errors and set aside. See `outliers`.",
+                *notes,
+            ]
         if len(table) == 1:
             section = Section("Fit", table.set_axis(["curve"]))
         else:

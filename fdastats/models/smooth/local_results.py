@@ -14,7 +14,6 @@ from fdastats._types import Floats, Ints
 from fdastats.basis.bandwidth import Bandwidth
 from fdastats.basis.kernels import Kernel
 from fdastats.basis.local import LocalSmoother
-from fdastats.basis.series import Series
 from fdastats.models.base import CurveModel
 from fdastats.models.smooth.common import SmoothedCurves
 from fdastats.models.smooth.setup import Setup
@@ -44,8 +43,9 @@ class LocalSmoothResults(SmoothedCurves):
     ) -> None:
         self._study = model._data("A local fit")
         super().__init__(model, None, self._study.labels, n_jobs)
+        del self.params  # it has none
         self._setup, self._smoother, self._choice = setup, smoother, choice
-        self._series = Series(self._study.sample, setup.weights)
+        self._series = setup.weighted(self._study.sample)
         self._per_half_width = self._axis.length / smoother.kernel.half_width
         self.bandwidth = smoother.h * self._per_half_width
 
@@ -133,7 +133,7 @@ class LocalSmoothResults(SmoothedCurves):
         return self._at_visits[0]
 
     def _weighted_totals(self, by_row: Floats, name: str) -> pd.Series:
-        weights = 1 if self._setup.weights is None else self._setup.weights
+        weights = 1 if self._series.weights is None else self._series.weights
         return self._by_subject(self._study.sample.per_subject(weights * by_row), name)
 
 

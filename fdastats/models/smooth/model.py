@@ -13,7 +13,6 @@ from fdastats.basis.bandwidth import Bandwidth
 from fdastats.basis.base import Basis
 from fdastats.basis.kernels import Kernel
 from fdastats.basis.local import LocalSmoother, leave_one_out_bandwidth
-from fdastats.basis.series import Series
 from fdastats.basis.splines import BSpline
 from fdastats.data import tables
 from fdastats.data.columns import positions_of, to_floats
@@ -23,7 +22,7 @@ from fdastats.models.base import CurveModel
 from fdastats.models.options import read_bandwidth
 from fdastats.models.smooth.local_results import LocalSmoothResults
 from fdastats.models.smooth.results import SmoothResults
-from fdastats.models.smooth.setup import ErrorCovariance, Setup, Tuning, solve
+from fdastats.models.smooth.setup import CRITERIA, ErrorCovariance, Setup, Tuning, solve
 
 
 class Smooth(CurveModel):
@@ -38,7 +37,8 @@ class Smooth(CurveModel):
     subject : array_like, optional
         The subject of each visit. Leave it out for a single series.
     basis : fdastats.basis.Basis, optional
-        By default, B-splines of order two above the penalty's, at quantiles of the times.
+        By default, B-splines of order two above the penalty's, at quantiles of the times, and as many
+        as the fit needs.
     penalty : int, 'harmonic' or sequence of float, optional
         A derivative order; harmonic acceleration; or (c0, c1, ..., cm) for c0 + c1 D + ... + cm D^m.
         By default 2 for B-splines and Fourier bases, and none for the others.
@@ -152,6 +152,7 @@ class Smooth(CurveModel):
             operator=None if penalty is None else basis.operator(penalty),
             weights=None if weights is None else _read_weights(weights, frame, study),
             error_cov=ErrorCovariance.of(options["error_cov"], sample, self._reader.axis),
+            grows=given is None or given.size_is_open,
         )
 
     def _resolved(self, basis: Any, penalty: Any, sample: Sample) -> Basis:
@@ -167,7 +168,10 @@ class Smooth(CurveModel):
 
     @property
     def basis(self) -> Basis:
-        """The basis, with its defaults filled in from the data. For dates, its time is in days from the first."""
+        """The basis, with its defaults filled in from the data. For dates, its time is in days from the first.
+
+        A fit may enlarge a basis whose size was not given: see the results' `basis`.
+        """
         return self._setup.basis
 
     def fit(
@@ -176,21 +180,25 @@ class Smooth(CurveModel):
         df: float | None = None,
         per_curve: bool = False,
         n_jobs: int | None = None,
+        robust: bool = True,
         **unknown: Any,
     ) -> SmoothResults:
         """Minimise each curve's weighted squared error plus lambda times its roughness.
 
         Parameters
         ----------
-        lam : {'gcv', 'cv'}, float or Series, optional
+        lam : {'pgcv', 'gcv', 'cv'}, float or Series, optional
             Choose lambda by generalised or leave-one-out cross-validation, or give it: one number (0
-            for plain least squares) or one per subject. By default 'gcv' if there is a penalty.
+            for plain least squares) or one per subject. If there is a penalty the default is 'pgcv':
+            GCV with a prior against interpolation, and standard errors that allow for the smoothing.
         df : float, optional
             Instead of `lam`, the degrees of freedom that the curves should have on average.
         per_curve : bool
             Choose a lambda for each curve, not one that they share.
         n_jobs : int, optional
             The most threads to use; by default the available cores. It never changes a result.
+        robust : bool
+            Set gross errors aside, and list them in the results' `outliers`.
 
         Returns
         -------
@@ -208,7 +216,9 @@ class Smooth(CurveModel):
                 setup, operator=setup.basis.operator(int(np.clip(setup.basis.highest_derivative, 1, 2)))
             )
         with threads(n_jobs):
-            solution = solve(setup, tuning, self._reader.axis, study.sample, study.labels)
+            setup, solution = solve(
+                _screened(setup, study.sample, robust), tuning, self._reader.axis, study.sample, study.labels
+            )
         return SmoothResults(self, setup, tuning, solution, study.labels, n_jobs)
 
     def fit_local(
@@ -217,6 +227,7 @@ class Smooth(CurveModel):
         degree: int | None = None,
         kernel: str = "epanechnikov",
         n_jobs: int | None = None,
+        robust: bool = True,
         **unknown: Any,
     ) -> LocalSmoothResults:
         """Fit each curve by kernel-weighted least squares around each time, with no penalty.
@@ -231,7 +242,8 @@ class Smooth(CurveModel):
             Of the local polynomial: 0 is kernel smoothing, and the default is 1. If the model was
             given a basis, that is fitted locally instead.
         kernel : {'epanechnikov', 'biweight', 'triangular', 'gaussian'}
-        n_jobs : int, optional
+        n_jobs, robust
+            As in `fit`.
 
         Returns
         -------
@@ -255,10 +267,19 @@ class Smooth(CurveModel):
         smoother = LocalSmoother(chosen, 1.0, count("degree", 1 if degree is None else degree, 0, 5), basis)
         h = read_bandwidth(bandwidth, chosen, self._reader.axis.length)[0][0]
         with threads(n_jobs):
-            choice = (
-                Bandwidth(h) if h else leave_one_out_bandwidth(Series(study.sample, setup.weights), smoother)
-            )
+            setup = _screened(setup, study.sample, robust)
+            choice = Bandwidth(h) if h else leave_one_out_bandwidth(setup.weighted(study.sample), smoother)
         return LocalSmoothResults(self, setup, replace(smoother, h=choice.value), choice, n_jobs)
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _screened(setup: Setup, sample: Sample, robust: Any) -> Setup:
+    return setup.screened(sample) if _flag("robust", robust) else replace(setup, screen=None, outliers=None)
 
 
 def _smoothable(basis: Basis) -> bool:
@@ -266,16 +287,13 @@ def _smoothable(basis: Basis) -> bool:
 
 
 def _read_tuning(lam: Any, df: Any, per_curve: Any, labels: pd.Index, penalised: bool) -> Tuning:
-    if not isinstance(per_curve, bool | np.bool_):
-        raise ValueError(f"per_curve must be True or False, not {per_curve!r}.")
+    per_curve = _flag("per_curve", per_curve)
     if df is not None:
         if lam is not None or not is_number(df):
             raise ValueError("Give either lam or a number df, not both.")
-        return Tuning("df", np.array([float(df)]), bool(per_curve))
+        return Tuning("df", np.array([float(df)]), per_curve)
     if isinstance(lam, str) or (lam is None and (penalised or per_curve)):
-        return Tuning(
-            one_of("lam", "gcv" if lam is None else lam, ["gcv", "cv"]), np.empty(0), bool(per_curve)
-        )
+        return Tuning(one_of("lam", CRITERIA[0] if lam is None else lam, CRITERIA), np.empty(0), per_curve)
     if isinstance(lam, pd.Series):
         lams = to_floats(lam, "lam")[positions_of(lam.index, labels)]
         if not (lams > 0).all():
@@ -283,7 +301,7 @@ def _read_tuning(lam: Any, df: Any, per_curve: Any, labels: pd.Index, penalised:
         return Tuning("given", lams, True)
     if lam is not None and not (is_number(lam) and lam >= 0):
         raise ValueError(
-            f"lam must be 'gcv', 'cv', a number of at least 0, or a Series by subject, not {lam!r}."
+            f"lam must be 'pgcv', 'gcv', 'cv', a number of at least 0, or a Series by subject, not {lam!r}."
         )
     if per_curve:
         raise ValueError(

@@ -1,5 +1,6 @@
 """The results of penalised smoothing."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -15,18 +16,26 @@ from fdastats._runtime import threads
 from fdastats._types import Floats, Ints
 from fdastats.basis.base import Basis
 from fdastats.basis.curves import Curves
-from fdastats.basis.least_squares import Choice
+from fdastats.basis.least_squares import Choice, guard
+from fdastats.basis.screen import Outliers, Screen
 from fdastats.basis.series import Series
 from fdastats.data.columns import positions_of
 from fdastats.models.base import CurveModel
 from fdastats.models.smooth.common import SmoothedCurves
-from fdastats.models.smooth.setup import ErrorCovariance, Setup, Solution, Tuning, solve
+from fdastats.models.smooth.setup import ErrorCovariance, Setup, Solution, Tuning, in_units, solve
 from fdastats.report import canvas, plots
 from fdastats.report.design import Design
 from fdastats.report.limits import symmetric_limits
 from fdastats.report.summary import Summary
 
-_RULES = {"none": "no penalty", "given": "given", "df": "target df", "gcv": "GCV", "cv": "leave-one-out CV"}
+_RULES = {
+    "none": "no penalty",
+    "given": "given",
+    "df": "target df",
+    "pgcv": "penalised GCV",
+    "gcv": "GCV",
+    "cv": "leave-one-out CV",
+}
 
 
 class SmoothResults(SmoothedCurves):
@@ -42,7 +51,8 @@ class SmoothResults(SmoothedCurves):
         By subject: the trace of the smoother matrix, the weighted sum of squared residuals, and
         n SSE / (n - df)^2, which is NaN for a curve that is interpolated.
     sigma2 : Series
-        Each curve's error variance, SSE / (n - df).
+        Each curve's error variance, SSE / (n - df). Under 'pgcv' it is SSE / tr (I - S)^2, which does not
+        fall to zero as the fit nears interpolation.
     """
 
     _parts = ("setup", "tuning", "solution", "labels")
@@ -66,7 +76,10 @@ class SmoothResults(SmoothedCurves):
         self.lam = self._by_subject(solution.lams, "lam") if tuning.per_curve else float(solution.lams[0])
         self.df, self.sse = self._by_subject(solution.df, "df"), self._by_subject(solution.sse, "sse")
         self.gcv = self._by_subject(solution.gcv, "gcv")
-        self.sigma2 = (self.gcv * (1 - self.df / solution.counts)).rename("sigma2")
+        self._spare = np.where(np.isnan(solution.gcv), np.nan, solution.counts - solution.df)
+        self._noise_df = self._spare if solution.noise_df is None else solution.noise_df + 0 * self._spare
+        self.sigma2 = self._by_subject(solution.sse / self._noise_df, "sigma2")
+        self._dof = np.fmax(self._spare**2 / self._noise_df, 1)
 
     @property
     def basis(self) -> Basis:
@@ -79,16 +92,23 @@ class SmoothResults(SmoothedCurves):
         choice = self._solution.choice
         if choice is None:
             return None
-        return pd.DataFrame(
-            {"df": choice.df, self._tuning.rule: choice.criterion}, pd.Index(choice.candidates, name="lam")
-        )
+        rule, counts = self._tuning.rule, self._solution.counts
+        columns = {"df": choice.df, rule.removeprefix("p"): choice.criterion}
+        if rule == "pgcv":
+            total = counts.mean() if self._tuning.per_curve else counts.sum()
+            columns[rule] = choice.criterion * guard(choice.df, counts.mean(), total)
+        return pd.DataFrame(columns, pd.Index(choice.candidates, name="lam"))
 
     def standard_errors(self, times: Any = None, derivative: int = 0) -> pd.DataFrame:
         """Subjects by times: the pointwise standard errors of the curves, or of a derivative.
 
-        They use each curve's own `sigma2`, and leave out smoothing bias and the choice of lambda.
+        They use each curve's own `sigma2`. Under 'pgcv', the default, they allow for smoothing bias and for
+        the error in `sigma2`. With any other `lam` they are the sampling errors of the linear fit, as in R's fda.
         """
-        return self._standard_errors(np.arange(self.n_subjects), times, derivative)
+        errors = self._standard_errors(np.arange(self.n_subjects), times, derivative)
+        if self._solution.noise_df is None:
+            return errors
+        return errors * np.sqrt(1 + 2 / self._dof[:, None])  # Student's t's variance, to first order
 
     def bands(
         self, subject: Any = None, times: Any = None, derivative: int = 0, alpha: float = 0.05
@@ -97,8 +117,7 @@ class SmoothResults(SmoothedCurves):
         position = self._position(subject)
         estimate = self.curves[self._labels[[position]]](times, derivative).iloc[0]
         se = self._standard_errors(np.array([position]), estimate.dropna().index.unique(), derivative).iloc[0]
-        dof = max(self._solution.counts[position] - self._solution.df[position], 1)
-        return symmetric_limits(estimate, se.reindex(estimate.index).to_numpy(), dof, alpha)
+        return symmetric_limits(estimate, se.reindex(estimate.index).to_numpy(), self._dof[position], alpha)
 
     def smoother_matrix(self, subject: Any = None) -> pd.DataFrame:
         """The matrix that turns one subject's values, in order of time, into its fitted values."""
@@ -117,7 +136,8 @@ class SmoothResults(SmoothedCurves):
     def transform(self, data: Any) -> Curves:
         """Smooth other subjects' visits, with equal weights, on this basis and with this lambda.
 
-        If each curve chose its own lambda, the new ones do so by the same rule.
+        If each curve chose its own lambda, the new ones do so by the same rule. Gross errors are judged as
+        in the fit, and set aside with a warning.
         """
         sample, labels = self._reader.visits(data)
         if not len(labels):
@@ -131,7 +151,16 @@ class SmoothResults(SmoothedCurves):
             known = positions_of(self._labels, labels) if tuning.per_curve else np.arange(1)
             tuning = Tuning("given", self._lams(known), tuning.per_curve)
         with threads(self._n_jobs):
-            coefficients = solve(self._setup, tuning, self._axis, sample, labels).coefficients
+            setup = replace(self._setup, grows=False)
+            setup = setup.screened(sample, setup.screen) if setup.screen else setup
+            coefficients = solve(setup, tuning, self._axis, sample, labels)[1].coefficients
+        if setup.outliers and len(rows := setup.outliers.rows):
+            label = labels[np.searchsorted(sample.starts, rows[:1], "right") - 1].tolist()[0]
+            warnings.warn(
+                f"{len(rows):,} reading(s) were taken for gross errors and set aside, such as subject {label!r}'s "
+                f"{sample.value[rows[0]]:g}. To keep them, fit with robust=False.",
+                stacklevel=2,
+            )
         return Curves(self.basis, pd.DataFrame(coefficients, labels), self._axis, self.curves.name)
 
     def summary(self, title: str | None = None, names: Mapping[str, str] | None = None) -> Summary:
@@ -185,9 +214,11 @@ class SmoothResults(SmoothedCurves):
     def remove_data(self) -> None:
         """Drop the visits. The curves, `predict` and `summary` still work; standard errors do not."""
         _ = self._design
-        for name in ("fittedvalues", "resid", "_fitted"):
+        for name in ("fittedvalues", "resid", "outliers", "_fitted"):
             self.__dict__.pop(name, None)
         self.model = self.model._around(self._reader, None)
+        if found := self._setup.outliers:  # only their number is kept
+            self._setup = replace(self._setup, outliers=Outliers(0 * found.rows, *np.empty((3, 0))))
         if self._setup.weights is not None:
             self._setup = replace(self._setup, weights=np.empty(0))
         if self._setup.error_cov is not None:
@@ -210,8 +241,7 @@ class SmoothResults(SmoothedCurves):
         return self._solution.lams[positions] if self._tuning.per_curve else self._solution.lams
 
     def _series(self, purpose: str, positions: Ints) -> Series:
-        series = Series(self.model._data(purpose).sample, self._setup.weights).take(positions)
-        return replace(self._setup, weights=series.weights).series(series.sample, self._axis)
+        return in_units(self._setup.weighted(self.model._data(purpose).sample).take(positions), self._axis)
 
     def _standard_errors(self, positions: Ints, times: Any, derivative: int) -> pd.DataFrame:
         index, numbers = self._axis.requested(times, 201)
@@ -219,12 +249,19 @@ class SmoothResults(SmoothedCurves):
         known, variances = ~np.isnan(numbers), np.full((len(positions), len(numbers)), np.nan)
         with threads(self._n_jobs):
             problem = self._setup.problem(self._series("Standard errors", positions), self._labels[positions])
-            variances[:, known] = problem.variances(
-                self._lams(positions), self.basis.design(numbers[known], derivative)
-            )
-        return pd.DataFrame(
-            np.sqrt(variances * self.sigma2.to_numpy()[positions, None]), self._labels[positions], index
-        )
+            design = self.basis.design(numbers[known], derivative)
+            sampling, posterior = problem.variances(self._lams(positions), design)
+        variances[:, known] = sampling * self.sigma2.to_numpy()[positions, None]
+        # Read as a prior, the penalty gives the mean squared bias of the derivatives below its own.
+        if self._solution.noise_df is not None and derivative < len(self._setup.operator or ()) - 1:
+            bias = (posterior - sampling).clip(0) * (self._solution.sse / self._spare)[positions, None]
+            # Across a long gap that grows without bound, but a curve is not off by more than it varies.
+            sample = problem.series.sample
+            fitted = self.curves._pointwise(sample.per_row(positions), sample.time, derivative)
+            fitted -= 0 if derivative else sample.per_row(sample.per_subject(fitted) / sample.visits)
+            spread = sample.per_subject(fitted**2) / sample.visits
+            variances[:, known] += np.minimum(bias, variances[:, known] + spread[:, None])
+        return pd.DataFrame(np.sqrt(variances), self._labels[positions], index)
 
 
 def _describe(operator: tuple[float, ...] | None) -> str:
@@ -235,4 +272,4 @@ def _describe(operator: tuple[float, ...] | None) -> str:
 
 
 storage.register(smooth=SmoothResults, choice=Choice, design=Design, error_covariance=ErrorCovariance)
-storage.register(setup=Setup, solution=Solution, tuning=Tuning)
+storage.register(setup=Setup, solution=Solution, tuning=Tuning, screen=Screen, outliers=Outliers)
