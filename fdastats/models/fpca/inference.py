@@ -1,6 +1,5 @@
-"""The results' methods that say how far the curves can be trusted: bands, the bootstrap, beta(t)."""
+"""The results' methods that say how far the curves can be trusted: bands and the bootstrap."""
 
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ from fdastats._options import count, level, one_of, table_fits
 from fdastats._runtime import threads
 from fdastats.components.bootstrap import resample
 from fdastats.components.limits import band
-from fdastats.report.limits import limits_frame, symmetric_limits
+from fdastats.report.limits import limits_frame
 
 if TYPE_CHECKING:
     from fdastats.models.fpca.results import FPCAResults
@@ -118,37 +117,3 @@ def bootstrap(self: "FPCAResults", reps: int = 200, rng: Any = None) -> Bootstra
         redrawn,
         self.eigenfunctions.assign(mean=self.mean),
     )
-
-
-def coefficient_function(self: "FPCAResults", fitted: Any, alpha: float = 0.05) -> pd.DataFrame:
-    """beta(t) of a regression on the scores: its coefficients times the eigenfunctions.
-
-    The limits are pointwise. They treat the scores and the eigenfunctions as known.
-
-    Parameters
-    ----------
-    fitted : statsmodels results
-        Any fit with one row per subject, among whose terms are some of PC1, PC2, ...
-    alpha : float
-
-    Returns
-    -------
-    DataFrame
-        `estimate`, `lower` and `upper` on the grid.
-    """
-    params = np.asarray(fitted.params)
-    names = list(fitted.params.index if isinstance(fitted.params, pd.Series) else fitted.model.exog_names)
-    used = [k for k, name in enumerate(names) if re.search(r"\bPC\d+\b", str(name))]
-    if params.ndim != 1 or not used or any(names[k] not in self.eigenvalues.index for k in used):
-        raise ValueError(
-            f"beta(t) needs one equation with scores among {list(self.eigenvalues.index)} as plain terms, but "
-            f"the regression's terms are {names}. Join res.scores to a table of subjects, keep their "
-            "names, and leave them untransformed."
-        )
-    functions = self.eigenfunctions[[names[k] for k in used]]
-    covariance = np.asarray(fitted.cov_params())[np.ix_(used, used)]
-    se = np.sqrt((functions.to_numpy() @ covariance * functions.to_numpy()).sum(axis=1))
-    dof = (
-        getattr(fitted, "df_resid_inference", fitted.df_resid) if getattr(fitted, "use_t", False) else np.inf
-    )
-    return symmetric_limits(functions @ params[used], se, dof, alpha)

@@ -11,7 +11,16 @@ from fdastats import storage
 from fdastats.components.prediction import Scores
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca import diagnostics, hypotheses, inference, paper, plots, prediction, summary
+from fdastats.models.fpca import (
+    diagnostics,
+    hypotheses,
+    inference,
+    paper,
+    plots,
+    prediction,
+    regression,
+    summary,
+)
 from fdastats.models.fpca.fit import Fit
 
 
@@ -34,12 +43,13 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
         names = [*effects, *(f"{name} Var" for name in self._names), "Noise Var"]
         params = pd.Series(fit.estimate.params * self._units, names)
         super().__init__(model._for_results(names), params, scale=self.sigma2, use_t=True)
+        del self.normalized_cov_params  # statsmodels' None would hide the property
 
     curves, to_curves = prediction.curves, prediction.to_curves
     transform, score_covariances = prediction.transform, prediction.score_covariances
     predict, get_prediction = prediction.predict, prediction.get_prediction
     bands, bootstrap = inference.bands, inference.bootstrap
-    coefficient_function = inference.coefficient_function
+    coefficient_function = regression.coefficient_function
 
     cov_params, conf_int, t_test = hypotheses.cov_params, hypotheses.conf_int, hypotheses.t_test
     bse, tvalues, pvalues = (
@@ -47,6 +57,7 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
         cached_property(hypotheses.tvalues),
         property(hypotheses.pvalues),
     )
+    normalized_cov_params = cached_property(lambda self: self.cov_params() / self.scale)
     df_effects = cached_property(hypotheses.df_effects)
     wald_test, wald_test_terms, t_test_pairwise = (
         hypotheses.wald_test,
