@@ -3,7 +3,7 @@
 import copy
 import inspect
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -94,6 +94,14 @@ class CurveModel(Model):
         self.exog = self.data.exog = exog
         self.data.ynames, self.data.xnames = reader.value_name, list(reader.formula.names)
         self.formula = reader.formula.text or None
+
+    @property
+    def predict(self) -> NoReturn:
+        """Absent: statsmodels' ``predict(params)`` has no meaning here, as parameters alone do not give curves."""
+        raise AttributeError(f"{type(self).__name__} has no predict. Its results do: use fit().predict().")
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name != "predict"]
 
     @property
     def domain(self) -> tuple[Any, Any]:

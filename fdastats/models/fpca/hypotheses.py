@@ -215,4 +215,5 @@ def t_test_pairwise(
     for name in np.atleast_1d(method):
         rejected, frame[f"pvalue-{name}"] = multipletests(frame.iloc[:, 3], alpha, name)[:2]
         frame[f"reject-{name}"] = rejected
-    return MultiCompResult(result_frame=frame, contrasts=contrasts, term=term_name, contrast_labels=names)
+    parts = {"contrasts": contrasts, "contrast_labels": names, "term_encoding_matrix": matrix}
+    return MultiCompResult(result_frame=frame, term=term_name, **parts)
