@@ -137,6 +137,14 @@ def smooth():
             }
     show("Basis smoothing with GCV", pd.DataFrame(rows).T)
 
+    rows = {}
+    for n, m in ((2000, 50), (300, 1000)):
+        t = rng.uniform(size=n * m)
+        model = fdastats.Smooth(np.sin(7 * t) + rng.normal(0, 0.2, n * m), t, np.arange(n * m) // m)
+        one, two = (seconds(partial(model.fit, n_jobs=jobs)) for jobs in (1, 2))
+        rows[f"{n:,} x {m:,}"] = {"one thread (s)": one, "two (s)": two, "one / two": one / two}
+    show("The default fit of curves with their own times", pd.DataFrame(rows).T)
+
 
 if __name__ == "__main__":
     {"fpca": fpca, "likelihood": likelihood, "smooth": smooth}[sys.argv[1]]()
