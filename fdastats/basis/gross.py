@@ -14,6 +14,7 @@ from scipy import special
 from fdastats._types import Floats
 
 _ONSET = 5.0  # gross errors start at this many standard deviations
+_HEAVIER = 0.4  # with this, noise from t on 3 degrees of freedom is given about 3
 _COMMON = 0.12  # a share this large is a feature of the response, and not error
 _FENCE = 15  # times the spread of the readings about their running median: set aside until a model can judge
 _DOFS, _SCALES = np.geomspace(1, 40, 14), np.geomspace(0.05, 1.3, 40)
@@ -61,7 +62,9 @@ class GrossErrors:
     @classmethod
     def gaussian(cls, residuals: Floats, variances: Floats, step: float) -> "GrossErrors":
         """The mixture with these residuals' spread, and a tail that is close to Gaussian."""
-        return cls(step, float(np.quantile(np.abs(residuals) / np.sqrt(variances), 0.75) / special.ndtri(0.875)))
+        return cls(
+            step, float(np.quantile(np.abs(residuals) / np.sqrt(variances), 0.75) / special.ndtri(0.875))
+        )
 
     @classmethod
     def of(cls, residuals: Floats, variances: Floats, step: float) -> "GrossErrors":
@@ -75,8 +78,12 @@ class GrossErrors:
         rate, dof, scale = np.meshgrid(rates, _DOFS, _SCALES, indexing="ij", sparse=True)
         honest = _student(sizes, dof[..., None], scale[..., None])
         log = np.log((1 - rate[..., None]) * honest + rate[..., None] * _gross(sizes) + 1e-300) @ counts
-        weights = special.softmax(log + 2 * np.log(dof) - dof / 10)  # under the gamma prior of Juarez and Steel
+        weights = special.softmax(
+            log + 2 * np.log(dof) - dof / 10
+        )  # under the gamma prior of Juarez and Steel
         scale, dof, rate = (float(np.exp((weights * np.log(x)).sum())) for x in (scale, dof, rate))
+        # A residual mixes the noise with the fit's error, so its centre looks lighter-tailed than its extremes are.
+        dof = max(dof * (dof / _DOFS[-1]) ** _HEAVIER, _DOFS[0])
         return cls(step, plain.spread, scale, dof, rate * float(np.clip(3 * (1 - rate / _COMMON), 0, 1)))
 
     def sizes(self, residuals: Floats, variances: Floats) -> Floats:
@@ -85,7 +92,7 @@ class GrossErrors:
 
     def unseen_share(self, count: float) -> float:
         """The variance that the tail holds beyond the largest of so many readings, over the rest, less a Gaussian's."""
-        dof = np.array([max(self.dof, 2.2), _DOFS[-1]])
+        dof = np.array([max(self.dof, 2.7), _DOFS[-1]])
         largest = special.stdtrit(dof, 1 - 0.5 / max(count, 2))
         share = special.betainc(dof / 2 - 1, 1.5, dof / (dof + largest**2))
         return float((share[0] - share[1]) / (1 - share[0]))

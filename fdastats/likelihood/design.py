@@ -4,7 +4,7 @@ The values are X b + Z c + noise. X holds the blocks of fixed coefficients (the 
 covariates), Z the splines of a subject's own curve, and W the rows' weights.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np

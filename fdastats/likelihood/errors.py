@@ -71,7 +71,9 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     )
     free = np.append(2 * np.diag(coupling) ** 2, 0)
     variances = errors.T @ errors + np.diag((free - (errors**2).sum(axis=0)).clip(0))
-    inflation[-1] *= np.mean(design.family.variance(design.sample.time) ** 2)  # the noisiest visits decide an average
+    inflation[-1] *= np.mean(
+        design.family.variance(design.sample.time) ** 2
+    )  # the noisiest visits decide an average
     variances *= np.sqrt(np.outer(inflation, inflation))
 
     # Each eigenfunction is used on its own, so its errors fit into as many rows as there are splines.
@@ -87,7 +89,7 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     )
     unseen = skew[retained] * np.sqrt(np.diag(variances))
     if gross := estimate.model.family.gross:
-        unseen[-1] += X.get("tail", 2) * gross.unseen_share(design.count) * params[-1]
+        unseen[-1] += X.get("tail", 1) * gross.unseen_share(design.count) * params[-1]
     most_dof = max(n - 1 - first, 1)
     return Uncertainty(
         params=params,
@@ -134,13 +136,19 @@ def _variance_information(state: State, to_scores: Floats) -> tuple[Floats, ...]
         _, of_noise, _, noise_information = sums.scale_scores()
         slopes = np.column_stack([((posterior.mean @ to_scores) ** 2 - learned) / 2, of_noise])
         squares = slopes**2
-        return learned.T @ learned, noise_information.sum(), squares.sum(axis=0), (squares**2).sum(axis=0), (slopes * squares).sum(axis=0)
+        return (
+            learned.T @ learned,
+            noise_information.sum(),
+            squares.sum(axis=0),
+            (squares**2).sum(axis=0),
+            (slopes * squares).sum(axis=0),
+        )
 
     information, of_noise, observed, fourth, third = added(subject_sums(state, of_piece))
     inflation = np.maximum(observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-300), 1)
     # Only the excess over the model's variance is estimated, and often from a few subjects.
     dof = X.get("kdof", 2) * observed**2 / (fourth * (1 - 1 / inflation) ** 2 + 1e-12 * observed**2 + 1e-300)
-    skew = X.get("skew", 1.5) * third / (observed**1.5 + 1e-300) * (1 - 1 / inflation)
+    skew = X.get("skew", 2.5) * third / (observed**1.5 + 1e-300) * (1 - 1 / inflation)
     return information, inflation, dof.clip(1), skew.clip(0)
 
 

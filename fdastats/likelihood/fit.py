@@ -81,7 +81,10 @@ def fit(sample: Sample, options: Options, robust: bool, changing_noise: bool) ->
     ends = (0, 1) if grid is None else (min(0, grid.points[0]), max(1, grid.points[-1]))
     basis = knots.first_basis(sample, *ends)
     design = Design(scaling.apply(sample), basis, basis, family, 1.0 * kept)
-    state = search.best_model(search.first_state(design, (gross.resolution(sample.value, 0) / scaling.scale) ** 2 / 12), changing_noise)
+    state = search.best_model(
+        search.first_state(design, (gross.resolution(sample.value, 0) / scaling.scale) ** 2 / 12),
+        changing_noise,
+    )
     if not state.converged:
         warnings.warn(
             "The likelihood fit did not converge, so its estimates may be poor. Compare it with its local_linear.",

@@ -67,7 +67,9 @@ def mean_halvings(basis: BSpline, sample: Sample, residuals: Floats) -> Ints:
         begins = np.flatnonzero(np.diff(key, prepend=-1))
         key, residuals = key[begins], np.add.reduceat(residuals, begins)  # each subject's total in each cell
         cell, squares = key % count, residuals**2
-        total, square, fourth = (np.bincount(cell, x, count).reshape(-1, 2**depth) for x in (residuals, squares, squares**2))
+        total, square, fourth = (
+            np.bincount(cell, x, count).reshape(-1, 2**depth) for x in (residuals, squares, squares**2)
+        )
         divisible = ((square > 0).sum(axis=1) > 1) & (np.diff(basis.breaks) > _CLOSEST * 2**depth)
         terms.insert(0, np.array([total**2, square, square**2 - fourth]).sum(axis=2) * divisible)
         key, count = key // 2, count // 2
@@ -82,7 +84,9 @@ def mean_halvings(basis: BSpline, sample: Sample, residuals: Floats) -> Ints:
     if z(*(elsewhere := by_depth[:, :, halvings == 0].sum(axis=2))).max() > _SURE:
         halvings = np.where(halvings, halvings, _coarsest(elsewhere))
     halvings = np.minimum(halvings, np.log2(np.diff(basis.breaks) / _CLOSEST).astype(int).clip(0))
-    while halvings.any() and (2**halvings).sum() + 3 > min(MOST_MEAN_SPLINES, sample.n_rows / _ROWS_PER_SPLINE):
+    while halvings.any() and (2**halvings).sum() + 3 > min(
+        MOST_MEAN_SPLINES, sample.n_rows / _ROWS_PER_SPLINE
+    ):
         halvings -= halvings == halvings.max()
     return halvings
 

@@ -33,7 +33,15 @@ def with_noise_by_time(state: State) -> State | None:
     design, family, time = state.design, latent_model(state).family, state.design.sample.time
     residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
     basis = family.by_time.basis if family.by_time else knots.first_basis(design.sample, *design.basis.ends)
-    by_time = _log_variance(basis, time, family.by_time, residuals**2 + _QUIETEST * family.sigma2, of_curve, family.sigma2, design.trust)
+    by_time = _log_variance(
+        basis,
+        time,
+        family.by_time,
+        residuals**2 + _QUIETEST * family.sigma2,
+        of_curve,
+        family.sigma2,
+        design.trust,
+    )
     if by_time:
         by_time = by_time.like(by_time.coefficients - np.log(np.exp(by_time(time)).mean()))
     moved = replace(design, family=replace(design.family, by_time=by_time))
@@ -105,7 +113,9 @@ def _with_gaussian_tail(state: State) -> Gaussian | None:
 def _trusting(state: State, family: Gaussian, trust: Floats) -> State | None:
     if np.abs(trust - state.design.trust).max() < _SETTLED:
         return None
-    return state.moved(state.covariance, design=replace(state.design, family=replace(family, sigma2=1.0), trust=trust))
+    return state.moved(
+        state.covariance, design=replace(state.design, family=replace(family, sigma2=1.0), trust=trust)
+    )
 
 
 def with_gross_errors(state: State) -> tuple[State, bool]:

@@ -7,7 +7,7 @@ k-th eigenfunction of most covariances crosses zero k - 1 times.
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
@@ -92,7 +92,9 @@ def _shapes(basis: BSpline) -> tuple[Floats, Floats]:
         (process(basis, matern32, coarse), np.sqrt(3) / coarse),
     ]
     if len(basis) <= FINE:
-        shapes += [(process(basis, partial(_wave, turn), turn / _FREQUENCIES), _FREQUENCIES) for turn in (2, 6)]
+        shapes += [
+            (process(basis, partial(_wave, turn), turn / _FREQUENCIES), _FREQUENCIES) for turn in (2, 6)
+        ]
         shapes.append((np.array([steady_wave(basis, f) for f in _PURE_FREQUENCIES]), _PURE_FREQUENCIES))
     covariances, frequencies = map(np.concatenate, zip(*shapes))
     return covariances, frequencies
@@ -100,9 +102,13 @@ def _shapes(basis: BSpline) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class Prior:
-    """A Gaussian prior with mean zero, held as the lower Cholesky factor of its covariance."""
+    """A Gaussian prior with mean zero, held as the lower Cholesky factor of its covariance.
+
+    `cost` is what choosing it from a family flatters the log evidence by.
+    """
 
     root: Floats
+    cost: float = 0.0
 
     @classmethod
     def of(cls, covariance: Floats) -> "Prior":
@@ -134,6 +140,8 @@ class Candidates:
     ----------
     covariances, factors, weights : array
         Of each candidate: its covariance, the Cholesky factor of that of z, and its posterior probability.
+    cost : float
+        Of the best; see `Prior`.
     log_evidence, log_bayes_factor : float
         Of the whole family: up to a constant, and against the `shared` covariance alone.
     """
@@ -142,6 +150,7 @@ class Candidates:
     covariances: Floats
     factors: Floats
     weights: Floats
+    cost: float
     log_evidence: float
     log_bayes_factor: float
 
@@ -175,7 +184,9 @@ class Candidates:
             bordered[:, count, count] = 2 * z @ z + 1
             factors = np.linalg.cholesky(bordered)
             log_det = np.log(np.einsum("ijj->ij", factors)[:, :count]).sum(axis=1)
-            return -X.get("occam", 1.3) * log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2, factors[:, :count, :count]
+            return -X.get("occam", 1.3) * log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2, factors[
+                :, :count, :count
+            ]
 
         # Every shape is tried at one size, and the best of them at all.
         *first, without = log_likelihoods(
@@ -183,7 +194,9 @@ class Candidates:
         )[0]
         which, sizes = (
             x.ravel()
-            for x in np.meshgrid(np.argsort(np.round(first + log_prior, 6), kind="stable")[-_SHORTLIST:], _SIZES)
+            for x in np.meshgrid(
+                np.argsort(np.round(first + log_prior, 6), kind="stable")[-_SHORTLIST:], _SIZES
+            )
         )
         logs, factors = log_likelihoods(which, sizes)
         logs += log_prior[which]
@@ -191,11 +204,21 @@ class Candidates:
         likely = np.flatnonzero(weights)
         covariances = square * sizes[likely, None, None] * shapes[which[likely]] + shared
         evidence = float(special.logsumexp(logs))
-        return cls(root, covariances, factors[likely], weights[likely] / weights.sum(), evidence, evidence - float(without))
+        cost = float(logs.max() - log_prior[which[logs.argmax()]] - evidence)
+        return cls(
+            root,
+            covariances,
+            factors[likely],
+            weights[likely] / weights.sum(),
+            cost,
+            evidence,
+            evidence - float(without),
+        )
 
     def best(self) -> Prior:
         """Where the data cannot tell priors apart, the first, which is smallest."""
-        return Prior.of(self.covariances[np.argmax(self.weights > 0.999 * self.weights.max())])
+        best = np.argmax(self.weights > 0.999 * self.weights.max())
+        return replace(Prior.of(self.covariances[best]), cost=self.cost)
 
     def average(self) -> Prior:
         """The one prior whose posterior mean is the candidates' average: it has their average posterior covariance."""

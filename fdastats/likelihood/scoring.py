@@ -1,14 +1,14 @@
 """Fisher scoring of the penalised likelihood, for a model of fixed rank, serial terms and bases."""
 
 import copy
-from typing import Any
-from fdastats.components.family import Gaussian
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fdastats._types import Floats
+from fdastats.components.family import Gaussian
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
@@ -50,7 +50,9 @@ class State:
 
     def with_family(self, family: Gaussian) -> "State":
         """The state with another family that gives the rows the same weights, so nothing is computed again."""
-        design, marginal, likelihood = map(copy.copy, (self.design, self.likelihood.marginal, self.likelihood))
+        design, marginal, likelihood = map(
+            copy.copy, (self.design, self.likelihood.marginal, self.likelihood)
+        )
         vars(design)["family"] = replace(family, sigma2=1.0)
         marginal.design, likelihood.marginal = design, marginal
         return self._keeping(likelihood=likelihood)
@@ -134,7 +136,9 @@ class State:
     def _keeping(self, **changes: Any) -> "State":
         """A copy with changes that leave the optimisation as it is."""
         marked = replace(self, **changes)
-        vars(marked).update({name: vars(self)[name] for name in ("step", "objective", "log_volume") if name in vars(self)})
+        vars(marked).update(
+            {name: vars(self)[name] for name in ("step", "objective", "log_volume") if name in vars(self)}
+        )
         return marked
 
     def _lengths(self, step: Floats, count: int) -> Floats:

@@ -1,7 +1,6 @@
 """Choosing the model: its knots, rank and serial terms. A change is kept if it raises the evidence."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -24,7 +23,7 @@ _TRIAL_STEPS = 8
 _MOST_ROUNDS = 5
 _SPLINE_PENALTY = 0.1
 _NOISE_PENALTY = X.get("np", 6)
-_LOADING_PENALTY = X.get("lp", 4.0)  # in log evidence, for the choice of a loading's prior
+_LOADING_PENALTY = X.get("lp", 0.5)  # in log evidence, for the choice of a loading's prior
 _SERIAL_PENALTY = X.get("sp", 4.0)  # the same for each serial term's variance
 
 
@@ -37,6 +36,7 @@ def evidence(state: State) -> float:
     # With few distinct times a serial term can pass for the noise. Real readings have some noise.
     penalty += min(2 * np.log1p(covariance.serial.values.sum() / (5 * covariance.sigma2)), 4)
     penalty += _SPLINE_PENALTY * (len(state.design.mean_basis) + 2 * len(state.design.basis))
+    penalty += sum(prior.cost for prior in state.priors)
     penalty += _NOISE_PENALTY * bool(state.design.family.by_time)
     return state.objective - state.log_volume - penalty
 
@@ -48,9 +48,9 @@ def is_better(trial: State, current: State, margin: float = _ROUGH) -> bool:
         evidence(trial) - evidence(current),
         np.sign(_terms(trial) - _terms(current)),
     )
-    if extra * (lead - margin) > 0 and current.design.sample.n_subjects >= 10:
+    if extra * (lead - margin) > 0:
         gains = np.sort(extra * (log_likelihoods(trial) - log_likelihoods(current)))
-        lead -= extra * (gains - gains[-1 - int(2 * np.log10(len(gains)))]).clip(0).sum()
+        lead -= extra * (gains - 3 * gains[-max(int(2 * np.log10(len(gains))), 1)].clip(0)).clip(0).sum()
     return bool(lead > margin)
 
 
@@ -84,7 +84,9 @@ def first_state(design: Design, rounding: float) -> State:
     loadings = (vectors * np.sqrt(values.clip(0))).T[::-1]
     learned = np.einsum("ka,ab,kb->k", loadings, at.precision, loadings) / n
     learned[0] = 1
-    loadings = loadings[learned > X.get("learn", 0.75)][: min(MOST_RANK // 2, _most_rank(design), max(int(np.median(design.sample.visits)) // 3, 1))]
+    loadings = loadings[learned > X.get("learn", 0.75)][
+        : min(MOST_RANK // 2, _most_rank(design), max(int(np.median(design.sample.visits)) // 3, 1))
+    ]
     return settled(tuned(design, Covariance(Loadings(loadings), nothing, noise)), with_mean=True)
 
 
@@ -94,12 +96,22 @@ def best_model(state: State, changing_noise: bool) -> State:
     The rows are weighed again after each change, so that neither gross errors nor changing noise
     become components. A peak in the mean is looked for first, so that it does not become either of them.
     """
-    moves = [_finer_mean, _one_more, _finer_curves, _with_serial, _fewer, _without_serial, _with_constant_noise]
+    moves = [
+        _finer_mean,
+        _one_more,
+        _finer_curves,
+        _with_serial,
+        _fewer,
+        _without_serial,
+        _with_constant_noise,
+    ]
     with progress("Likelihood fit: models tried") as bar:
         while (trial := _finer_mean(state)) and is_better(trial, state):
             state = trial
         for _ in range(2):
-            state = settled(screened, with_mean=True) if (screened := noise.without_suspects(state)) else state
+            state = (
+                settled(screened, with_mean=True) if (screened := noise.without_suspects(state)) else state
+            )
         state, turn, failures = _reweighed(state, changing_noise), 1, 0
         for _ in range(30 * len(moves)):
             trial = moves[turn % len(moves)](state)
@@ -234,8 +246,7 @@ def _one_more(state: State) -> State | None:
     """Add a loading along the smooth direction in which the likelihood rises fastest."""
     if state.covariance.rank >= _most_rank(state.design):
         return None
-    grown = _grown(state, np.empty(0), least_gain=min(5, state.design.sample.n_subjects / 8)
-    )
+    grown = _grown(state, np.empty(0), least_gain=min(5, state.design.sample.n_subjects / 8))
     return grown and _trial(state, grown)
 
 
@@ -260,7 +271,12 @@ def steepest(state: State, matrix: Floats, apart: Floats) -> Floats:
     space = Cholesky.of(process(state.design.basis, matern52, 0.2)).lower
     space = space @ linalg.null_space(apart @ space) if len(apart) else space
     seen = space.T @ state.derivatives.precision @ space
-    white = Cholesky.of(seen + np.eye(len(seen)) * np.trace(seen) / (10 * state.design.sample.n_subjects)).whitener @ space.T
+    white = (
+        Cholesky.of(
+            seen + np.eye(len(seen)) * np.trace(seen) / (10 * state.design.sample.n_subjects)
+        ).whitener
+        @ space.T
+    )
     return white.T @ np.linalg.eigh(white @ matrix @ white.T)[1][:, -1]
 
 

@@ -9,7 +9,7 @@ from fdastats.basis.splines import BSpline
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
-from fdastats.likelihood.priors import FINE, steady_wave, Candidates, Prior, X, matern52, process
+from fdastats.likelihood.priors import FINE, Candidates, Prior, X, matern52, process, steady_wave
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
 
@@ -17,7 +17,13 @@ _MOST_CYCLES, _STANDS_OUT = 3, 6
 _MIXING = X.get("mix", 0.02)  # the prior variance of one loading's coefficient on another
 
 
-def tuned(design: Design, covariance: Covariance, of_mean: Prior | None = None, steps: int = 0, average: bool = False) -> State:
+def tuned(
+    design: Design,
+    covariance: Covariance,
+    of_mean: Prior | None = None,
+    steps: int = 0,
+    average: bool = False,
+) -> State:
     """The state with orthogonal loadings in order of size, and a prior chosen for each function, unless the mean's is given."""
     loadings = covariance.loadings.values
     loadings = np.linalg.eigh(loadings @ design.gram @ loadings.T)[1][:, ::-1].T @ loadings
@@ -84,5 +90,7 @@ def loading_prior(state: State, k: int, average: bool = False) -> Prior:
     if (extra := n * (learned / (1 - learned) + np.log1p(-learned)) - own @ applied) > 0:
         scale = applied / (own @ applied)
         information, score = information + extra * np.outer(scale, scale), score + extra * scale
-    candidates = Candidates.of(state.design.basis, information, score, square, _MIXING * others.T @ others, state.design.gap)
+    candidates = Candidates.of(
+        state.design.basis, information, score, square, _MIXING * others.T @ others, state.design.gap
+    )
     return candidates.average() if average else candidates.best()
