@@ -33,7 +33,10 @@ def growing(rng, time):
 CASES = {name: (DESIGNS[name], gaussian) for name in ("paper", "sparse", "mixed")} | {
     "15 subjects": (replace(LINES, subjects=15), gaussian),
     "months 0, 1, 3, 12": (replace(LINES, visits=lambda rng: SCHEDULE), gaussian),
-    "skewed scores": (replace(LINES, standard=lambda rng, shape: rng.standard_exponential(shape) - 1), gaussian),
+    "skewed scores": (
+        replace(LINES, standard=lambda rng, shape: rng.standard_exponential(shape) - 1),
+        gaussian,
+    ),
     "t noise": (LINES, lambda rng, time: rng.standard_t(3, len(time)) / np.sqrt(3)),
     "changing noise": (LINES, growing),
 }
@@ -51,9 +54,9 @@ def one_draw(task):
     data["value"] += np.sqrt(design.sigma2) * noise(rng, data["time"].to_numpy())
     res = fdastats.FPCA.from_formula(FORMULA, data, domain=(0, 1)).fit(method, n_jobs=1)
     limits, grid = res.conf_int(), res.grid.to_numpy()
-    covered = {  # a component that was not found counts as a miss
-        f"eigenvalue {k + 1}": k < res.n_components and inside(design.eigenvalues[k], *limits.iloc[k]) for k in range(2)
-    }
+    found = range(min(res.n_components, 2))
+    covered = {f"eigenvalue {k + 1}": inside(design.eigenvalues[k], *limits.iloc[k]) for k in found}
+    covered["draws with a second component"] = len(found) == 2
     covered["sigma2"] = inside(design.sigma2, *limits.loc["Noise Var"])
     for label, simultaneous in (("mean, pointwise", False), ("mean, whole curve", True)):
         band = res.bands("mean", simultaneous=simultaneous)
@@ -89,7 +92,10 @@ if __name__ == "__main__":
     draws = int(sys.argv[1]) if len(sys.argv) > 1 else 500
     methods = sys.argv[2:] or METHODS
     tasks = [
-        (m, name, seed) for m in methods for name in list(CASES)[: None if m == "likelihood" else 3] for seed in range(draws)
+        (m, name, seed)
+        for m in methods
+        for name in list(CASES)[: None if m == "likelihood" else 3]
+        for seed in range(draws)
     ]
     table = pd.DataFrame(in_processes(one_draw, tasks)).groupby(["method", "design"], sort=False).mean().T
     for method in methods:

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from fdastats.decomposition.likelihood import scoring
+from fdastats.decomposition.likelihood.gaussian import Likelihood, Parameters
+from fdastats.decomposition.likelihood.splines import Splines
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from designs import DESIGNS, draw
 from errors import errors
 from fdastats import simulate
 from fdastats.data.sample import Sample
-from fdastats.decomposition.likelihood import scoring
-from fdastats.decomposition.likelihood.gaussian import Likelihood, Parameters
-from fdastats.decomposition.likelihood.splines import Splines
 from more_designs import MORE_DESIGNS
 from support import close, fit, paper
 

@@ -6,6 +6,7 @@ deviations out, and are of any order of magnitude.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -75,7 +76,8 @@ class GrossErrors:
         counts = np.bincount(cell)
         sizes, counts = np.bincount(cell, sizes)[counts > 0] / counts[counts > 0], counts[counts > 0]
         rates = np.geomspace(min(0.2 / len(cell), 0.01), 0.3, 14)
-        rate, dof, scale = np.meshgrid(rates, _DOFS, _SCALES, indexing="ij", sparse=True)
+        grids: Any = np.meshgrid(rates, _DOFS, _SCALES, indexing="ij", sparse=True)
+        rate, dof, scale = grids
         honest = _student(sizes, dof[..., None], scale[..., None])
         log = np.log((1 - rate[..., None]) * honest + rate[..., None] * _gross(sizes) + 1e-300) @ counts
         weights = special.softmax(

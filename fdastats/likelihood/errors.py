@@ -13,6 +13,7 @@ from scipy import linalg, stats
 
 from fdastats._runtime import added, each
 from fdastats._types import Floats
+from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Estimate, Uncertainty
 from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
@@ -22,21 +23,22 @@ from fdastats.components.posterior import Posterior, SubjectSums, cross_products
 from fdastats.components.sandwich import Sandwich
 from fdastats.likelihood.covariance import Serial
 from fdastats.likelihood.linear import Cholesky
-from fdastats.likelihood.priors import Prior, X, matern52, process
+from fdastats.likelihood.moves import MOST_RANK, steepest
+from fdastats.likelihood.priors import Prior, matern52, process
 from fdastats.likelihood.readings import by_row, latent_model, subject_sums
 from fdastats.likelihood.restricted import Restricted
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
-from fdastats.likelihood.search import MOST_RANK, steepest
 
 # The priors were chosen to suit the data, so limits based on them would be too sure of the curves' shapes.
 _WIDER = 3
+_HALL = 1.45  # (2 z^2 + 1) / 6 at 95%: times the skewness, how far a studentised limit moves
 _AGREEMENT = 0.1  # of the plain average's variance
 
 
 def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertainty:
     """The sampling error of a likelihood fit."""
-    design, components, n = state.design, estimate.components, state.design.sample.n_subjects
+    design, n = state.design, state.design.sample.n_subjects
     to_effects, retained = scaling.scale / scaling.covariate_scales, [*range(estimate.retained), -1]
     cautious = Restricted(state.likelihood.marginal, _wider_mean_prior(state).root)
     mean = Spline(design.mean_basis, scaling.centre + scaling.scale * cautious.fixed[design.mean])
@@ -44,61 +46,22 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     effect_errors = cautious.fixed_root[design.effects] * to_effects[:, None]
     effect_errors *= np.sqrt(np.diag(sandwich.covariance) / np.diag(sandwich.modelled))[:, None]
 
-    # To first order, the parameters' errors move the leading eigenpairs.
-    values, leading = components.eigenvalues, slice(MOST_RANK)
-    functions = design.basis.from_sites @ components.eigenfunctions(design.basis.sites)
-    duals = design.basis.design(components.grid.points).T @ components.duals
-    changes = _parameter_errors(state)
-    applied = scaling.scale**2 * state.covariance.applied(changes, duals[:, leading])
-    value_errors, function_errors = eigenpair_changes(
-        values[leading], functions[:, leading], duals[:, leading], applied
-    )
-    errors = np.zeros((len(changes), len(values) + 1))
-    errors[:, : value_errors.shape[1]] = value_errors
-    errors[:, -1:] = scaling.scale**2 * changes[:, state.covariance.places["noise"]]
-
-    # A serial term's eigenpairs follow from its assumed form, which would make them look certain. In
-    # proportion to their serial share they get the errors of an unconstrained estimate.
-    of_loadings = scaling.scale**2 * ((state.covariance.loadings.values @ duals) ** 2).sum(axis=0) / values
-    serial_share = (1 - of_loadings).clip(0) * bool(state.covariance.serial.kinds)
-    to_scores = scaling.scale * state.covariance.factor.T @ duals / np.sqrt(values)
-    information, inflation, dof, skew = _variance_information(state, to_scores)
-    coupling = np.sqrt(
-        np.outer(values, values) / np.maximum(information * (1 - state.derivatives.lost / n), 1)
-    )
-    turns = (
-        coupling / np.hypot(values - values[:, None], 2 * coupling) * serial_share * (1 - np.eye(len(values)))
-    )
-    free = np.append(2 * np.diag(coupling) ** 2, 0)
-    variances = errors.T @ errors + np.diag((free - (errors**2).sum(axis=0)).clip(0))
-    inflation[-1] *= np.mean(
-        design.family.variance(design.sample.time) ** 2
-    )  # the noisiest visits decide an average
-    variances *= np.sqrt(np.outer(inflation, inflation))
-
-    # Each eigenfunction is used on its own, so its errors fit into as many rows as there are splines.
-    compact = np.zeros((len(functions), len(functions), len(values)))
-    for k in range(len(values)):
-        rows = np.vstack([(functions * turns[:, k]).T, *function_errors[:, :, k : k + 1].transpose(2, 0, 1)])
-        compact[:, : len(rows), k] = np.linalg.qr(rows, mode="r").T
-
+    variances, function_errors, dof, skew = _eigenpair_errors(state, scaling.scale, estimate.components)
     # The log of an estimated variance falls short by half its own variance.
     params, first, variances = estimate.params.copy(), len(to_effects), variances[np.ix_(retained, retained)]
-    params[first:] *= np.exp(
-        np.minimum(np.diag(variances) / params[first:] ** 2, 1) / 2 * X.get("logbias", 1)
-    )
+    params[first:] *= np.exp(np.minimum(np.diag(variances) / params[first:] ** 2, 1) / 2)
     unseen = skew[retained] * np.sqrt(np.diag(variances))
     if gross := estimate.model.family.gross:
-        unseen[-1] += X.get("tail", 1) * gross.unseen_share(design.count) * params[-1]
+        unseen[-1] += gross.unseen_share(design.count) * params[-1]
     most_dof = max(n - 1 - first, 1)
     return Uncertainty(
         params=params,
         params_cov=linalg.block_diag(sandwich.covariance, variances),
         mean=mean,
-        eigenfunctions=components.eigenfunctions,
+        eigenfunctions=estimate.components.eigenfunctions,
         mean_errors=mean.like(scaling.scale * cautious.fixed_root[design.mean]),
         effect_errors=effect_errors,
-        eigenfunction_errors=Spline(design.basis, compact),
+        eigenfunction_errors=Spline(design.basis, function_errors),
         dof=n - 1,
         variance_dof=np.minimum(dof[retained], most_dof),
         sandwich=sandwich,
@@ -106,6 +69,48 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
         unseen=unseen,
         selection=_selection_pvalue(state, cautious),
     )
+
+
+def _eigenpair_errors(state: State, scale: float, components: Components) -> tuple[Floats, ...]:
+    """The covariance of the eigenvalues and sigma2; the eigenfunctions' errors; and the variances' degrees
+    of freedom and skewness."""
+    design, covariance, values = state.design, state.covariance, components.eigenvalues
+    functions = design.basis.from_sites @ components.eigenfunctions(design.basis.sites)
+    duals = design.basis.design(components.grid.points).T @ components.duals
+
+    # To first order, the parameters' errors move the leading eigenpairs.
+    changes, leading = _parameter_errors(state), slice(MOST_RANK)
+    applied = scale**2 * covariance.applied(changes, duals[:, leading])
+    of_values, of_functions = eigenpair_changes(
+        values[leading], functions[:, leading], duals[:, leading], applied
+    )
+    errors = np.zeros((len(changes), len(values) + 1))
+    errors[:, : of_values.shape[1]], errors[:, -1:] = (
+        of_values,
+        scale**2 * changes[:, covariance.places["noise"]],
+    )
+
+    # A serial term's eigenpairs follow from its assumed form, which would make them look certain. So no
+    # eigenvalue is surer than an unconstrained estimate, nor is an eigenfunction, as far as it is serial.
+    to_scores = scale * covariance.factor.T @ duals / np.sqrt(values)
+    information, inflation, dof, skew = _variance_information(state, to_scores)
+    information *= 1 - state.derivatives.lost / design.sample.n_subjects
+    coupling = np.sqrt(np.outer(values, values) / np.maximum(information, 1))
+    free = np.append(2 * np.diag(coupling) ** 2, 0)
+    variances = errors.T @ errors + np.diag((free - (errors**2).sum(axis=0)).clip(0))
+    serial_share = scale**2 * np.einsum("ak,ak->k", duals, covariance.serial.matrix @ duals) / values
+    turns = coupling / np.hypot(values - values[:, None], 2 * coupling) * serial_share.clip(0, 1)
+    np.fill_diagonal(turns, 0)
+
+    # Each eigenfunction is used on its own, so its errors fit into as many rows as there are splines.
+    compact = np.zeros((len(functions), len(functions), len(values)))
+    for k in range(len(values)):
+        rows = np.vstack([(functions * turns[:, k]).T, *of_functions[:, :, k : k + 1].transpose(2, 0, 1)])
+        compact[:, : len(rows), k] = np.transpose(np.linalg.qr(rows, mode="r"))
+
+    # If the noise changes with time, the noisiest visits decide its average.
+    inflation[-1] *= np.mean(design.family.variance(design.sample.time) ** 2)
+    return variances * np.sqrt(np.outer(inflation, inflation)), compact, dof, skew
 
 
 def _wider_mean_prior(state: State) -> Prior:
@@ -127,8 +132,9 @@ def _parameter_errors(state: State) -> Floats:
 
 
 def _variance_information(state: State, to_scores: Floats) -> tuple[Floats, ...]:
-    """For each two components, the subjects' worth of information on their scores' correlation. For each
-    eigenvalue and sigma2, the sandwich variance over the model's, which heavy tails raise, and its degrees of freedom."""
+    """For each two components, the subjects' worth of information on their scores' correlation. Then, for
+    each eigenvalue and sigma2: the sandwich variance over the model's, which heavy tails raise; its degrees
+    of freedom; and the standard errors by which skewness moves its upper limit."""
 
     def of_piece(sums: SubjectSums) -> tuple[Floats, ...]:
         posterior = sums.posterior()
@@ -147,8 +153,8 @@ def _variance_information(state: State, to_scores: Floats) -> tuple[Floats, ...]
     information, of_noise, observed, fourth, third = added(subject_sums(state, of_piece))
     inflation = np.maximum(observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-300), 1)
     # Only the excess over the model's variance is estimated, and often from a few subjects.
-    dof = X.get("kdof", 2) * observed**2 / (fourth * (1 - 1 / inflation) ** 2 + 1e-12 * observed**2 + 1e-300)
-    skew = X.get("skew", 2.5) * third / (observed**1.5 + 1e-300) * (1 - 1 / inflation)
+    dof = 2 * observed**2 / (fourth * (1 - 1 / inflation) ** 2 + 1e-12 * observed**2 + 1e-300)
+    skew = _HALL * third / (observed**1.5 + 1e-300) * (1 - 1 / inflation)
     return information, inflation, dof.clip(1), skew.clip(0)
 
 

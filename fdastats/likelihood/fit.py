@@ -16,7 +16,7 @@ from fdastats.components.estimate import Estimate, Options, Uncertainty, paramet
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid
 from fdastats.data.sample import Sample
-from fdastats.likelihood import errors, knots, search
+from fdastats.likelihood import errors, knots, moves, search
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky, root
@@ -68,7 +68,7 @@ class LikelihoodEstimate(Estimate):
         return errors.uncertainty(self.state(sample), self.scaling, self)
 
     def refit(self, sample: Sample, subjects: Ints) -> Estimate:
-        state = self.state(sample.take(subjects)).optimised(1e-2).unpenalised()
+        state = self.state(sample.take(subjects)).optimised(search.TOLERANCE).unpenalised()
         return _estimate(state, self.scaling, self.components.grid, self.retained)
 
 
@@ -101,7 +101,7 @@ def fit(sample: Sample, options: Options, robust: bool, changing_noise: bool) ->
 
 def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> LikelihoodEstimate:
     """The record of a state, with at least `least` components if the data allow them."""
-    rank, state = state.covariance.rank, search.padded(state, least)
+    rank, state = state.covariance.rank, moves.padded(state, least)
     design, covariance, at = state.design, state.covariance, state.derivatives
     sample, factor, model = design.sample, covariance.factor, latent_model(state)
 

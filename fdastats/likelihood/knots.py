@@ -62,7 +62,7 @@ def mean_halvings(basis: BSpline, sample: Sample, residuals: Floats) -> Ints:
     In cells of every width, it tests whether the residuals of different subjects that share a cell agree.
     """
     cell, count = _cells(basis, sample.time, 2**_DEPTH)
-    key, terms = sample.per_row(np.arange(sample.n_subjects)) * count + cell, []
+    key, terms = sample.per_row(np.arange(sample.n_subjects)) * count + cell, list[Floats]()
     for depth in range(_DEPTH, 0, -1):
         begins = np.flatnonzero(np.diff(key, prepend=-1))
         key, residuals = key[begins], np.add.reduceat(residuals, begins)  # each subject's total in each cell

@@ -83,11 +83,11 @@ def with_noise_by_level(state: State) -> State | None:
         found = _log_variance(
             _LEVELS, unit, old, residuals**2, of_curve, family.variance(design.sample.time), design.trust
         )
-        breaks = np.linspace(*ends, len(_LEVELS.breaks)).tolist()
+        breaks = np.linspace(ends[0], ends[1], len(_LEVELS.breaks)).tolist()
         family = replace(family, by_level=found and Spline(BSpline(breaks=breaks), found.coefficients))
         if not found:
             break
-    return family.by_level and state.with_family(family)
+    return state.with_family(family) if family.by_level else None
 
 
 def without_suspects(state: State) -> State | None:
@@ -123,8 +123,8 @@ def with_gross_errors(state: State) -> tuple[State, bool]:
     if not (plain := _with_gaussian_tail(state)) or not (gaussian := plain.gross):
         return state, False
     # Suspects are picked by a Gaussian tail, so that the tail which is then fitted sees each on its own.
-    judged = by_row(state, lambda _, readings: plain.screened(readings).judged(gaussian))
-    family = replace(plain, gross=GrossErrors.of(*judged, gaussian.step))
+    residuals, variances = by_row(state, lambda _, readings: plain.screened(readings).judged(gaussian))
+    family = replace(plain, gross=GrossErrors.of(residuals, variances, gaussian.step))
     moved = _trusting(state, family, *by_row(state, lambda _, readings: [family.weighed(readings).trust]))
     return (moved, True) if moved else (state.with_family(family), False)
 

@@ -1,11 +1,10 @@
 """Smoothness as Gaussian process priors on spline coefficients, weighed by marginal likelihood.
 
 Each function gets its own prior from a family that runs from rough (Matern 3/2) to analytic (squared
-exponential), over a range of length scales and sizes. The family also holds damped waves, since the
-k-th eigenfunction of most covariances crosses zero k - 1 times.
+exponential), over a range of length scales and sizes. The family also holds the polynomials of a
+mixed model, and waves, since the k-th eigenfunction of most covariances crosses zero k - 1 times.
 """
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -17,14 +16,20 @@ from fdastats._types import Floats, Ints
 from fdastats.basis.splines import BSpline
 from fdastats.likelihood.linear import Cholesky
 
-X = eval(os.environ.get("X", "{}"))
 Correlation = Callable[[Floats], Floats]
-_SIZES = np.array(
-    X.get("sizes", [0.4, 1.6, 6.4, 50])
-)  # prior variances, relative to the function's mean square
-_FREQUENCIES = np.pi * 2 ** np.arange(0, 3.1, X.get("fs", 0.5))  # from half a cycle to four
-_PURE, _PURE_FREQUENCIES = X.get("pure", 2.5), np.pi * np.arange(1, 8.1, X.get("ps", 0.25))
-_FIRST_SIZE, _SHORTLIST, _SHARPER, _UNLIKELY = 3.0, X.get("short", 10), X.get("temper", 1), 0.02
+_SIZES = np.array([0.4, 1.6, 6.4, 50])  # prior variances, relative to the function's mean square
+_FIRST_SIZE, _SHORTLIST = 3.0, 10  # every shape is tried at one size, and the best few at all
+_UNLIKELY = 0.02  # of the best candidate's probability: less adds nothing to the average
+_DEGREES = 4  # of the polynomials: constant to cubic
+_TURNS = 2, 6  # radians over which the damped waves keep their phase
+_FREQUENCIES = np.pi * 2 ** np.arange(0, 3.1, 0.5)  # of the damped waves: from half a cycle to four
+_STEADY = 2.5  # domains over which a steady wave keeps its phase
+_STEADY_FREQUENCIES = np.pi * np.arange(1, 8.1, 0.25)  # close enough that one of them serves any in between
+_OCCAM = 1.3  # times the usual charge for flexibility, since a function's size and shape are both chosen
+_SMOOTHER, _FINE_GAP = (
+    4,
+    0.07,
+)  # how much smooth shapes are favoured beforehand; closer visits favour them no less
 FINE = 40  # a basis with more splines was refined for something that no slow wave describes
 _JITTER = 1e-9  # keeps the smoothest covariances invertible
 
@@ -62,7 +67,7 @@ def process(basis: BSpline, correlation: Correlation, length: float | Floats) ->
 
 def steady_wave(basis: BSpline, frequency: float) -> Floats:
     """A sinusoid whose phase and height hardly drift over the domain."""
-    return process(basis, partial(_wave, frequency * _PURE), _PURE)
+    return process(basis, partial(_wave, frequency * _STEADY), _STEADY)
 
 
 def serial_kernels(basis: BSpline, kinds: tuple[int, ...]) -> Floats:
@@ -72,12 +77,14 @@ def serial_kernels(basis: BSpline, kinds: tuple[int, ...]) -> Floats:
 
 def _polynomials(basis: BSpline) -> Floats:
     """Random constants, lines, parabolas and cubics, as in a mixed model."""
-    degrees = np.arange(4)
+    degrees = np.arange(_DEGREES)
     columns = (
-        basis.from_sites @ np.polynomial.legendre.legvander(2 * basis.sites - 1, 3) * np.sqrt(2 * degrees + 1)
+        basis.from_sites
+        @ np.polynomial.legendre.legvander(2 * basis.sites - 1, _DEGREES - 1)
+        * np.sqrt(2 * degrees + 1)
     )
     shapes = np.einsum("ak,bk->kab", columns, columns).cumsum(axis=0) / (1 + degrees)[:, None, None]
-    return (shapes + _JITTER * np.eye(len(basis)))[: X.get("poly", 4)]
+    return shapes + _JITTER * np.eye(len(basis))
 
 
 @lru_cache(maxsize=4)
@@ -86,16 +93,16 @@ def _shapes(basis: BSpline) -> tuple[Floats, Floats]:
     octaves = np.log2(1 / np.diff(basis.breaks).min()) + 0.01
     fine, coarse = 2.0 ** -np.arange(-1.5, max(octaves, 2), 0.5), 2.0 ** -np.arange(-1, max(octaves - 1, 2))
     shapes = [
-        (_polynomials(basis), 1.5 * np.arange(4)),
+        (_polynomials(basis), 1.5 * np.arange(_DEGREES)),
         (process(basis, squared_exponential, fine), 1 / fine),
         (process(basis, matern52, coarse), np.sqrt(5 / 3) / coarse),
         (process(basis, matern32, coarse), np.sqrt(3) / coarse),
     ]
     if len(basis) <= FINE:
         shapes += [
-            (process(basis, partial(_wave, turn), turn / _FREQUENCIES), _FREQUENCIES) for turn in (2, 6)
+            (process(basis, partial(_wave, turn), turn / _FREQUENCIES), _FREQUENCIES) for turn in _TURNS
         ]
-        shapes.append((np.array([steady_wave(basis, f) for f in _PURE_FREQUENCIES]), _PURE_FREQUENCIES))
+        shapes.append((np.array([steady_wave(basis, f) for f in _STEADY_FREQUENCIES]), _STEADY_FREQUENCIES))
     covariances, frequencies = map(np.concatenate, zip(*shapes))
     return covariances, frequencies
 
@@ -165,7 +172,7 @@ class Candidates:
         """
         (shapes, frequencies), square = _shapes(basis), max(square, 1e-3 * len(score) / np.trace(information))
         # Beforehand, a function is unlikely to turn between one visit and the next, where none would show it.
-        log_prior = -X.get("hp", 4) * np.log1p((2 * frequencies * max(gap, X.get("gap", 0.07)) / np.pi) ** 2)
+        log_prior = -_SMOOTHER * np.log1p((2 * frequencies * max(gap, _FINE_GAP) / np.pi) ** 2)
         log_prior -= special.logsumexp(log_prior) + np.log(len(_SIZES))
         values, vectors = np.linalg.eigh(information)
         informed = values > 1e-13 * values[-1]
@@ -184,11 +191,10 @@ class Candidates:
             bordered[:, count, count] = 2 * z @ z + 1
             factors = np.linalg.cholesky(bordered)
             log_det = np.log(np.einsum("ijj->ij", factors)[:, :count]).sum(axis=1)
-            return -X.get("occam", 1.3) * log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2, factors[
+            return -_OCCAM * log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2, factors[
                 :, :count, :count
             ]
 
-        # Every shape is tried at one size, and the best of them at all.
         *first, without = log_likelihoods(
             np.r_[: len(shapes), 0], np.r_[np.full(len(shapes), _FIRST_SIZE), 0]
         )[0]
@@ -200,7 +206,7 @@ class Candidates:
         )
         logs, factors = log_likelihoods(which, sizes)
         logs += log_prior[which]
-        weights = (np.exp(_SHARPER * (logs - logs.max())) - _UNLIKELY).clip(0)
+        weights = (np.exp(logs - logs.max()) - _UNLIKELY).clip(0)
         likely = np.flatnonzero(weights)
         covariances = square * sizes[likely, None, None] * shapes[which[likely]] + shared
         evidence = float(special.logsumexp(logs))

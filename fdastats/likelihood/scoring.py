@@ -12,7 +12,7 @@ from fdastats.components.family import Gaussian
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
-from fdastats.likelihood.priors import Prior, X
+from fdastats.likelihood.priors import Prior
 from fdastats.likelihood.restricted import Derivatives, Marginal, Restricted
 
 MOST_STEPS = 100
@@ -50,8 +50,10 @@ class State:
 
     def with_family(self, family: Gaussian) -> "State":
         """The state with another family that gives the rows the same weights, so nothing is computed again."""
-        design, marginal, likelihood = map(
-            copy.copy, (self.design, self.likelihood.marginal, self.likelihood)
+        design, marginal, likelihood = (
+            copy.copy(self.design),
+            copy.copy(self.likelihood.marginal),
+            copy.copy(self.likelihood),
         )
         vars(design)["family"] = replace(family, sigma2=1.0)
         marginal.design, likelihood.marginal = design, marginal
@@ -178,7 +180,7 @@ class State:
         state, (rank, size) = self, self.covariance.loadings.values.shape
         first, second = np.triu_indices(rank)
         variances = np.flatnonzero(np.isfinite(self.covariance.lowest))
-        taken, loadings = self._noise_df() * X.get("noisedf", 1), self.covariance.loadings.values
+        taken = self._noise_df()
 
         def objective(state: State) -> float:
             return state.likelihood.value + taken * np.log(state.covariance.sigma2) / 2

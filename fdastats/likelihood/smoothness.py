@@ -9,12 +9,14 @@ from fdastats.basis.splines import BSpline
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
-from fdastats.likelihood.priors import FINE, Candidates, Prior, X, matern52, process, steady_wave
+from fdastats.likelihood.priors import FINE, Candidates, Prior, matern52, process, steady_wave
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
 
-_MOST_CYCLES, _STANDS_OUT = 3, 6
-_MIXING = X.get("mix", 0.02)  # the prior variance of one loading's coefficient on another
+_MOST_CYCLES = 3
+_STANDS_OUT = 6  # times the upper decile of the periodogram; a weaker peak is not worth trying
+_ALONG_LOADINGS = 4  # the prior variance of the mean's coefficient on a loading, which leaves it free
+_MIXING = 0.02  # the prior variance of one loading's coefficient on another
 
 
 def tuned(
@@ -22,16 +24,19 @@ def tuned(
     covariance: Covariance,
     of_mean: Prior | None = None,
     steps: int = 0,
-    average: bool = False,
+    final: bool = False,
 ) -> State:
-    """The state with orthogonal loadings in order of size, and a prior chosen for each function, unless the mean's is given."""
+    """Orthogonal loadings in order of size, and a prior for each function, unless the mean's is given.
+
+    Models are compared under their best priors. The `final` one gets the average, which is more accurate.
+    """
     loadings = covariance.loadings.values
     loadings = np.linalg.eigh(loadings @ design.gram @ loadings.T)[1][:, ::-1].T @ loadings
     serial = covariance.serial.only(covariance.serial.values > 0)
     marginal = Marginal(design, replace(covariance.with_loadings(loadings), serial=serial))
-    of_mean = of_mean or mean_prior(marginal, average)
+    of_mean = of_mean or mean_prior(marginal, final)
     state = State(Restricted(marginal, of_mean.root), of_mean, [], steps=steps + 1)
-    return replace(state, priors=[loading_prior(state, k, average) for k in range(len(loadings))])
+    return replace(state, priors=[loading_prior(state, k, final) for k in range(len(loadings))])
 
 
 def mean_likelihood(marginal: Marginal) -> tuple[Floats, Floats]:
@@ -41,7 +46,7 @@ def mean_likelihood(marginal: Marginal) -> tuple[Floats, Floats]:
     return left[mean, mean], left[mean, -1]
 
 
-def mean_prior(marginal: Marginal, average: bool = False) -> Prior:
+def mean_prior(marginal: Marginal, final: bool = False) -> Prior:
     """The best prior for the mean, to which a constant can be added at next to no cost."""
     design, (information, score) = marginal.design, mean_likelihood(marginal)
     rough = process(design.mean_basis, matern52, 0.05) * design.total[-1, -1] / design.count
@@ -56,11 +61,11 @@ def mean_prior(marginal: Marginal, average: bool = False) -> Prior:
         if cyclic.log_evidence < candidates.log_evidence + np.log(len(information)):
             break
         candidates = cyclic
-    if not average:
+    if not final:
         return candidates.best()
     # Left to carry part of the mean, the loadings would overstate the variance between subjects.
     root, loadings = candidates.average().root, marginal.covariance.loadings.values @ design.lift.T
-    return Prior.of(root @ root.T + X.get("kappa", 4) * loadings.T @ loadings)
+    return Prior.of(root @ root.T + _ALONG_LOADINGS * loadings.T @ loadings)
 
 
 def _cycle(basis: BSpline, information: Floats, score: Floats, known: Floats) -> Floats | None:
@@ -79,7 +84,7 @@ def _cycle(basis: BSpline, information: Floats, score: Floats, known: Floats) ->
     return 2 * power[best] / weight[best] ** 2 * steady_wave(basis, frequencies[best])
 
 
-def loading_prior(state: State, k: int, average: bool = False) -> Prior:
+def loading_prior(state: State, k: int, final: bool = False) -> Prior:
     """The best prior for loading k. Sampling mixes components, so a little of the others is cheap."""
     at, block, loadings = state.derivatives, state.blocks[k], state.covariance.loadings.values
     information, own, others = at.information[block, block], loadings[k], np.delete(loadings, k, axis=0)
@@ -93,4 +98,4 @@ def loading_prior(state: State, k: int, average: bool = False) -> Prior:
     candidates = Candidates.of(
         state.design.basis, information, score, square, _MIXING * others.T @ others, state.design.gap
     )
-    return candidates.average() if average else candidates.best()
+    return candidates.average() if final else candidates.best()

@@ -43,7 +43,9 @@ def upgrade(
         known["uncertainty"] = _uncertainty(computed["_uncertainty"], functions)
     if details[TAG] == "local_details":
         upgraded: Any = _local(common, options, details, estimate["variance"], moments)
-        inherited = {"notes": ["The covariance was estimated again by likelihood."] * details["refined"]}
+        inherited: Record = {
+            "notes": ["The covariance was estimated again by likelihood."] * details["refined"]
+        }
     else:
         upgraded = _likelihood(common, details)
         inherited = {"variance": estimate["variance"][grid.shown], "noise": moments}

@@ -35,7 +35,7 @@ class Fit:
     times : array
         The grid as plain numbers in the user's unit.
     inherited : dict
-        What a file of format 1 held and no estimate now does: `notes`, and a likelihood fit's own `variance` and `noise`.
+        What only files of format 1 hold: `notes`, and a likelihood fit's own `variance` and `noise`.
     """
 
     reader: Reader

@@ -220,7 +220,7 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
         predicted. The model that was fitted keeps its data.
         """
         stripped = FPCAResults(self.model._around(self._fit.reader, None), self._fit.without_visits())
-        self.__dict__ = vars(stripped)
+        self.__dict__ = dict(vars(stripped))
 
     def _stored(self) -> dict[str, Any]:
         return {"model": self.model} | self._fit.stored()

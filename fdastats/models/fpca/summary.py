@@ -151,11 +151,12 @@ def _comparison_notes(self: "FPCAResults") -> list[str]:
         assert local is not None
         gap = local.model.mean(self._fit.points) - self.mean.to_numpy()
         at = int(np.abs(gap).argmax())
+        size, side = show(abs(gap[at]), ".3g"), "higher" if gap[at] > 0 else "lower"
+        when = show_times(self._fit.reader.axis, [self._fit.times[at]])
         notes.append(
-            f"The local-linear mean differs from this fit's by more than chance: it is {show(abs(gap[at]), '.3g')} "
-            f"{'higher' if gap[at] > 0 else 'lower'} at {self.grid.name} {show_times(self._fit.reader.axis, [self._fit.times[at]])}. "
-            "That is the sign of informative dropout, or of visits that depend on the values. It describes those "
-            "who were seen, and this fit everyone who began."
+            f"The local-linear mean differs from this fit's by more than chance: it is {size} {side} at "
+            f"{self.grid.name} {when}. That is the sign of informative dropout, or of visits that depend on the "
+            "values. It describes those who were seen, and this fit everyone who began."
         )
     if (self.sigma2_estimates < 0).any():
         notes.append(
