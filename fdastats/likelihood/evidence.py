@@ -23,13 +23,7 @@ def evidence(state: State) -> float:
     penalty = sum(_LOADING_PENALTY + prior.cost for prior in state.priors)
     penalty += _SERIAL_PENALTY * np.count_nonzero(serial) + _NOISE_PENALTY * bool(design.family.by_time)
     penalty += _SPLINE_PENALTY * (len(design.mean_basis) + 2 * len(design.basis))
-    penalty += _for_little_noise(state)
     return float(state.objective - state.log_volume - penalty)
-
-
-def _for_little_noise(state: State) -> float:
-    """With few distinct times a serial term can pass for the noise. Real readings have some noise."""
-    return min(2 * np.log1p(state.covariance.serial.values.sum() / (5 * state.covariance.sigma2)), 4)
 
 
 def is_better(trial: State, current: State, margin: float = ROUGH) -> bool:

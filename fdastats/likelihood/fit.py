@@ -68,7 +68,7 @@ class LikelihoodEstimate(Estimate):
         return errors.uncertainty(self.state(sample), self.scaling, self)
 
     def refit(self, sample: Sample, subjects: Ints) -> Estimate:
-        state = self.state(sample.take(subjects)).optimised(search.TOLERANCE).unpenalised()
+        state = self.state(sample.take(subjects)).with_noise_df().optimised(search.TOLERANCE)
         return _estimate(state, self.scaling, self.components.grid, self.retained)
 
 

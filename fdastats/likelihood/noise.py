@@ -12,12 +12,12 @@ import numpy as np
 from fdastats._types import Floats
 from fdastats.basis.gross import GrossErrors
 from fdastats.basis.splines import BSpline
-from fdastats.components.family import Gaussian, Readings
+from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.likelihood import knots
 from fdastats.likelihood.design import SparseRows
 from fdastats.likelihood.linear import Cholesky
-from fdastats.likelihood.priors import Candidates
+from fdastats.likelihood.priors import Choice
 from fdastats.likelihood.readings import as_weighted, by_row, latent_model
 from fdastats.likelihood.scoring import State
 
@@ -90,43 +90,24 @@ def with_noise_by_level(state: State) -> State | None:
     return state.with_family(family) if family.by_level else None
 
 
-def without_suspects(state: State) -> State | None:
-    """The state with no weight on readings that a Gaussian tail would not explain; None if they have none now.
-
-    Many errors blur a fit until they pass for a heavy tail. From a fit without them, the two can be told apart.
-    """
-    if not (family := _with_gaussian_tail(state)):
-        return None
-    (trust,) = by_row(state, lambda _, readings: [family.screened(readings).trust])
-    return _trusting(state, family, trust * state.design.trust)
-
-
-def _with_gaussian_tail(state: State) -> Gaussian | None:
-    family = latent_model(state).family
-    if family.gross is None:
-        return None
-    residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
-    variances = family.variance(state.design.sample.time) + of_curve
-    return replace(family, gross=GrossErrors.gaussian(residuals, variances, family.gross.step))
-
-
-def _trusting(state: State, family: Gaussian, trust: Floats) -> State | None:
-    if np.abs(trust - state.design.trust).max() < _SETTLED:
-        return None
-    return state.moved(
-        state.covariance, design=replace(state.design, family=replace(family, sigma2=1.0), trust=trust)
-    )
-
-
 def with_gross_errors(state: State) -> tuple[State, bool]:
     """The state with the gross errors judged again, and whether that changed its weights."""
-    if not (plain := _with_gaussian_tail(state)) or not (gaussian := plain.gross):
+    design, family = state.design, latent_model(state).family
+    if family.gross is None:
         return state, False
+    residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
+    variances = family.variance(design.sample.time) + of_curve
     # Suspects are picked by a Gaussian tail, so that the tail which is then fitted sees each on its own.
+    gaussian = GrossErrors.gaussian(residuals, variances, family.gross.step)
+    plain = replace(family, gross=gaussian)
     residuals, variances = by_row(state, lambda _, readings: plain.screened(readings).judged(gaussian))
-    family = replace(plain, gross=GrossErrors.of(residuals, variances, gaussian.step))
-    moved = _trusting(state, family, *by_row(state, lambda _, readings: [family.weighed(readings).trust]))
-    return (moved, True) if moved else (state.with_family(family), False)
+    family = replace(family, gross=GrossErrors.of(residuals, variances, gaussian.step))
+    (trust,) = by_row(state, lambda _, readings: [family.weighed(readings).trust])
+    if np.abs(trust - design.trust).max() < _SETTLED:
+        return state.with_family(family), False
+    return state.moved(
+        state.covariance, design=replace(design, family=replace(family, sigma2=1.0), trust=trust)
+    ), True
 
 
 def _log_variance(
@@ -154,11 +135,11 @@ def _log_variance(
             rows.times(SparseRows.of_columns(slopes[:, None] / dispersion), *ends)[0, :, 0]
             + information @ coefficients
         )
-        candidates = Candidates.of(basis, information, score, _TYPICAL, level, 0)
-        belief = float(np.interp(candidates.log_bayes_factor, _EVIDENCE, (0, 1)))
+        choice = Choice.of(basis, information, score, _TYPICAL, level, 0)
+        belief = float(np.interp(choice.log_bayes_factor, _EVIDENCE, (0, 1)))
         if belief == 0:
             return None
-        root = candidates.average().root
+        root = choice.prior.root
         target = root @ Cholesky.of(np.eye(len(root)) + root.T @ information @ root).solve(root.T @ score)
         step = target - coefficients
         coefficients = coefficients + step / max(np.abs(step).max() / 1.5, 1)

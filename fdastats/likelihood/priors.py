@@ -1,4 +1,4 @@
-"""Smoothness as Gaussian process priors on spline coefficients, weighed by marginal likelihood.
+"""Smoothness as Gaussian process priors on spline coefficients, chosen by marginal likelihood.
 
 Each function gets its own prior from a family that runs from rough (Matern 3/2) to analytic (squared
 exponential), over a range of length scales and sizes. The family also holds the polynomials of a
@@ -6,7 +6,7 @@ mixed model, and waves, since the k-th eigenfunction of most covariances crosses
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
@@ -19,13 +19,11 @@ from fdastats.likelihood.linear import Cholesky
 Correlation = Callable[[Floats], Floats]
 _SIZES = np.array([0.4, 1.6, 6.4, 50])  # prior variances, relative to the function's mean square
 _FIRST_SIZE, _SHORTLIST = 3.0, 10  # every shape is tried at one size, and the best few at all
-_UNLIKELY = 0.02  # of the best candidate's probability: less adds nothing to the average
 _DEGREES = 4  # of the polynomials: constant to cubic
 _TURNS = 2, 6  # radians over which the damped waves keep their phase
 _FREQUENCIES = np.pi * 2 ** np.arange(0, 3.1, 0.5)  # of the damped waves: from half a cycle to four
 _STEADY = 2.5  # domains over which a steady wave keeps its phase
 _STEADY_FREQUENCIES = np.pi * np.arange(1, 8.1, 0.25)  # close enough that one of them serves any in between
-_OCCAM = 1.3  # times the usual charge for flexibility, since a function's size and shape are both chosen
 _SMOOTHER, _FINE_GAP = (
     4,
     0.07,
@@ -140,31 +138,18 @@ class Prior:
 
 
 @dataclass(frozen=True)
-class Candidates:
-    """The likeliest priors of a function, given pseudo-observations z = root' coefficients + unit noise.
+class Choice:
+    """A function's likeliest prior, and the log evidence of the whole family: up to a constant, and
+    against the `shared` covariance alone."""
 
-    Attributes
-    ----------
-    covariances, factors, weights : array
-        Of each candidate: its covariance, the Cholesky factor of that of z, and its posterior probability.
-    cost : float
-        Of the best; see `Prior`.
-    log_evidence, log_bayes_factor : float
-        Of the whole family: up to a constant, and against the `shared` covariance alone.
-    """
-
-    root: Floats
-    covariances: Floats
-    factors: Floats
-    weights: Floats
-    cost: float
+    prior: Prior
     log_evidence: float
     log_bayes_factor: float
 
     @classmethod
     def of(
         cls, basis: BSpline, information: Floats, score: Floats, square: float, shared: Floats, gap: float
-    ) -> "Candidates":
+    ) -> "Choice":
         """For a function whose log-likelihood is ``score'c - c' information c / 2``.
 
         The family is scaled to the function's mean `square`, and the covariance `shared` is added to each.
@@ -174,6 +159,7 @@ class Candidates:
         # Beforehand, a function is unlikely to turn between one visit and the next, where none would show it.
         log_prior = -_SMOOTHER * np.log1p((2 * frequencies * max(gap, _FINE_GAP) / np.pi) ** 2)
         log_prior -= special.logsumexp(log_prior) + np.log(len(_SIZES))
+        # Pseudo-observations z = root' coefficients + unit noise carry the same information.
         values, vectors = np.linalg.eigh(information)
         informed = values > 1e-13 * values[-1]
         root = vectors[:, informed] * np.sqrt(values[informed])
@@ -181,7 +167,7 @@ class Candidates:
         seen, common = square * root.T @ shapes @ root, root.T @ shared @ root
         common += np.diag(1 + 1e-12 * np.diag(common))
 
-        def log_likelihoods(which: Ints, sizes: Floats) -> tuple[Floats, Floats]:
+        def log_likelihoods(which: Ints, sizes: Floats) -> Floats:
             """Bordering each covariance with z makes one Cholesky factor give both terms of the likelihood."""
             bordered = np.empty((len(which), count + 1, count + 1))
             bordered[:, :count, :count] = (
@@ -191,49 +177,17 @@ class Candidates:
             bordered[:, count, count] = 2 * z @ z + 1
             factors = np.linalg.cholesky(bordered)
             log_det = np.log(np.einsum("ijj->ij", factors)[:, :count]).sum(axis=1)
-            return -_OCCAM * log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2, factors[
-                :, :count, :count
-            ]
+            return -log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2
 
-        *first, without = log_likelihoods(
-            np.r_[: len(shapes), 0], np.r_[np.full(len(shapes), _FIRST_SIZE), 0]
-        )[0]
-        which, sizes = (
-            x.ravel()
-            for x in np.meshgrid(
-                np.argsort(np.round(first + log_prior, 6), kind="stable")[-_SHORTLIST:], _SIZES
-            )
-        )
-        logs, factors = log_likelihoods(which, sizes)
-        logs += log_prior[which]
-        weights = (np.exp(logs - logs.max()) - _UNLIKELY).clip(0)
-        likely = np.flatnonzero(weights)
-        covariances = square * sizes[likely, None, None] * shapes[which[likely]] + shared
-        evidence = float(special.logsumexp(logs))
-        cost = float(logs.max() - log_prior[which[logs.argmax()]] - evidence)
+        first = log_likelihoods(np.r_[: len(shapes), 0], np.r_[np.full(len(shapes), _FIRST_SIZE), 0])
+        shortlist = np.argsort(-np.round(first[:-1] + log_prior, 6), kind="stable")[:_SHORTLIST]
+        which, sizes = (x.ravel() for x in np.meshgrid(shortlist, _SIZES))
+        logs = log_likelihoods(which, sizes) + log_prior[which]
+        best, evidence = (
+            np.argmax(logs > logs.max() - 1e-3),
+            float(special.logsumexp(logs)),
+        )  # a tie takes the smallest
+        root = Cholesky.of(square * sizes[best] * shapes[which[best]] + shared).lower
         return cls(
-            root,
-            covariances,
-            factors[likely],
-            weights[likely] / weights.sum(),
-            cost,
-            evidence,
-            evidence - float(without),
+            Prior(root, float(logs[best] - log_prior[which[best]] - evidence)), evidence, evidence - first[-1]
         )
-
-    def best(self) -> Prior:
-        """Where the data cannot tell priors apart, the first, which is smallest."""
-        best = np.argmax(self.weights > 0.999 * self.weights.max())
-        return replace(Prior.of(self.covariances[best]), cost=self.cost)
-
-    def average(self) -> Prior:
-        """The one prior whose posterior mean is the candidates' average: it has their average posterior covariance."""
-        whiteners = np.array([Cholesky(lower).whitener for lower in self.factors])
-        half = self.covariances @ self.root @ whiteners.swapaxes(1, 2)
-        terms = (
-            self.covariances - half @ half.swapaxes(1, 2),
-            half @ whiteners,
-            whiteners.swapaxes(1, 2) @ whiteners,
-        )
-        posterior, gain, precision = (np.tensordot(self.weights, term, 1) for term in terms)
-        return Prior.of(posterior + gain @ Cholesky.of(precision).solve(gain.T))

@@ -27,6 +27,7 @@ class State:
     priors: list[Prior]
     converged: bool = False
     steps: int = 0
+    absorbed: float = 0.0  # see `with_noise_df`
 
     @property
     def design(self) -> Design:
@@ -45,7 +46,11 @@ class State:
     ) -> "State":
         likelihood = Restricted(Marginal(design or self.design, covariance), self.mean_prior.root)
         return State(
-            likelihood, self.mean_prior, self.priors if priors is None else priors, steps=self.steps + 1
+            likelihood,
+            self.mean_prior,
+            self.priors if priors is None else priors,
+            steps=self.steps + 1,
+            absorbed=self.absorbed,
         )
 
     def with_family(self, family: Gaussian) -> "State":
@@ -62,7 +67,8 @@ class State:
     @cached_property
     def objective(self) -> float:
         """The penalised log-likelihood."""
-        return self.likelihood.value - sum(map(Prior.penalty, self.priors, self.covariance.loadings.values))
+        penalty = sum(map(Prior.penalty, self.priors, self.covariance.loadings.values))
+        return self.likelihood.value - penalty + self.absorbed * np.log(self.covariance.sigma2) / 2
 
     @property
     def blocks(self) -> list[slice]:
@@ -112,6 +118,7 @@ class State:
         for block, prior, row in zip(self.blocks, self.priors, covariance.loadings.values):
             gradient[block] -= prior.gradient(row)
             curvature[block, block] += holding
+        gradient[covariance.places["noise"]] += self.absorbed / (2 * covariance.sigma2)
         lowest = covariance.lowest - covariance.vector
         free, step = np.ones(len(gradient), bool), self.solve(curvature, gradient)
         while (crossed := step < lowest).any():  # a variance stops at its bound, and the rest is solved again
@@ -143,11 +150,6 @@ class State:
         )
         return marked
 
-    def _lengths(self, step: Floats, count: int) -> Floats:
-        """Ever shorter multiples of a step to try. None takes a parameter far beyond the size of the rest."""
-        reach = 3 * (1 + np.abs(self.covariance.vector).max())
-        return reach / max(np.abs(step).max(), reach) * 0.4 ** np.arange(count)
-
     def _along(self, step: Floats, promised: float) -> "State | None":
         """A better state along a step: nearer if the step overshoots, further if it falls well short."""
         old = self.covariance
@@ -163,7 +165,10 @@ class State:
             variances = old.at(old.vector + min(length, 1) * step)
             return self.moved(variances.with_loadings(moved + length * mixing @ moved))
 
-        for length in self._lengths(step, 8):
+        reach = 3 * (
+            1 + np.abs(old.vector).max()
+        )  # no step takes a parameter far beyond the size of the rest
+        for length in reach / max(np.abs(step).max(), reach) * 0.4 ** np.arange(8):
             trial = at(length)
             if trial.objective > self.objective:
                 # The slope and the gain fix a parabola, whose top is at this multiple of the step.
@@ -172,49 +177,12 @@ class State:
                 return max(trial, further, key=lambda state: state.objective)
         return None
 
-    def unpenalised(self) -> "State":
-        """Estimate the covariance again within the loadings' span, without the priors, which shrink it.
-
-        As REML does for the mean, the noise variance is then raised by what the loadings took for signal.
-        """
-        state, (rank, size) = self, self.covariance.loadings.values.shape
-        first, second = np.triu_indices(rank)
-        variances = np.flatnonzero(np.isfinite(self.covariance.lowest))
-        taken = self._noise_df()
-
-        def objective(state: State) -> float:
-            return state.likelihood.value + taken * np.log(state.covariance.sigma2) / 2
-
-        for attempt in range(8):
-            old, loadings = state.covariance, state.covariance.loadings.values
-            mixes = np.zeros((len(first), rank, size))
-            mixes[np.arange(len(first)), first], mixes[np.arange(len(first)), second] = (
-                loadings[second],
-                loadings[first],
-            )
-            directions = np.zeros((len(first) + len(variances), len(old.vector)))
-            directions[: len(first), old.places["loadings"]] = mixes.reshape(len(first), loadings.size)
-            directions[len(first) + np.arange(len(variances)), variances] = 1
-            gradient = directions @ (
-                state.derivatives.gradient + old.gradient(np.zeros((size, size)), taken / (2 * old.sigma2))
-            )
-            weights = Cholesky.of(directions @ state.derivatives.information @ directions.T).solve(gradient)
-            if attempt and gradient @ weights / 2 < 1e-3:
-                break
-            least = np.maximum(old.lowest, np.where(np.isinf(old.lowest), -np.inf, 0.3 * old.vector))
-            steps = (length * weights @ directions for length in state._lengths(weights @ directions, 4))
-            trials = (state.moved(old.at(np.maximum(old.vector + step, least))) for step in steps)
-            better = next((trial for trial in trials if objective(trial) > objective(state)), None)
-            if better is None:
-                break
-            state = better
-        return state._keeping(converged=self.converged)
-
-    def _noise_df(self) -> float:
-        """The loadings' effective degrees of freedom, in the share of their information that noise limits."""
+    def with_noise_df(self) -> "State":
+        """The state whose objective allows, as REML does for the mean, for the noise that the loadings absorb:
+        their effective degrees of freedom, in the share of their information that noise limits."""
         at, total = self.derivatives, 0.0
         for block, prior, row in zip(self.blocks, self.priors, self.covariance.loadings.values):
             learned = row @ at.precision @ row / self.design.sample.n_subjects
             factor = Cholesky.of(at.information[block, block] + prior.precision)
             total += learned * np.trace(factor.solve(at.noise_precision))
-        return min(total, self.design.count / 4)
+        return replace(self, absorbed=min(total, self.design.count / 4))

@@ -16,7 +16,7 @@ from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
 from fdastats.likelihood.smoothness import mean_prior, tuned
 
-TOLERANCE = 1e-2  # of the final log-likelihood
+TOLERANCE = 2e-3  # of the final log-likelihood
 _MOVES = (
     moves.one_more,
     moves.finer_curves,
@@ -88,10 +88,6 @@ def best_model(state: State, changing_noise: bool) -> State:
     with progress("Likelihood fit: models tried") as bar:
         while (trial := moves.finer_mean(state)) and is_better(trial, state):
             state = trial
-        for _ in range(2):
-            state = (
-                settled(screened, with_mean=True) if (screened := noise.without_suspects(state)) else state
-            )
         state, turn, failures = _reweighed(state, changing_noise), 0, 0
         for _ in range(_MOST_TRIALS):
             trial = _MOVES[turn % len(_MOVES)](state)
@@ -102,10 +98,10 @@ def best_model(state: State, changing_noise: bool) -> State:
                 turn, failures = turn + 1, failures + 1
             if failures == len(_MOVES):
                 break
-        state = tuned(state.design, state.covariance, None, state.steps, final=True).optimised(TOLERANCE)
+        state = tuned(state.design, state.covariance, None, state.steps, final=True).optimised(ROUGH)
         if changing_noise and (moved := noise.with_noise_by_level(state)):
-            state = _reweighed(moved, changing_noise, final=True).optimised(TOLERANCE)
-        return state.unpenalised()
+            state = _reweighed(moved, changing_noise, final=True)
+        return state.with_noise_df().optimised(TOLERANCE)
 
 
 def _reweighed(state: State, changing_noise: bool, final: bool = False) -> State:

@@ -9,7 +9,7 @@ from fdastats.basis.splines import BSpline
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
-from fdastats.likelihood.priors import FINE, Candidates, Prior, matern52, process, steady_wave
+from fdastats.likelihood.priors import FINE, Choice, Prior, matern52, process, steady_wave
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
 
@@ -28,7 +28,7 @@ def tuned(
 ) -> State:
     """Orthogonal loadings in order of size, and a prior for each function, unless the mean's is given.
 
-    Models are compared under their best priors. The `final` one gets the average, which is more accurate.
+    The `final` prior of the mean leaves it free along the loadings.
     """
     loadings = covariance.loadings.values
     loadings = np.linalg.eigh(loadings @ design.gram @ loadings.T)[1][:, ::-1].T @ loadings
@@ -36,7 +36,7 @@ def tuned(
     marginal = Marginal(design, replace(covariance.with_loadings(loadings), serial=serial))
     of_mean = of_mean or mean_prior(marginal, final)
     state = State(Restricted(marginal, of_mean.root), of_mean, [], steps=steps + 1)
-    return replace(state, priors=[loading_prior(state, k, final) for k in range(len(loadings))])
+    return replace(state, priors=[loading_prior(state, k) for k in range(len(loadings))])
 
 
 def mean_likelihood(marginal: Marginal) -> tuple[Floats, Floats]:
@@ -52,19 +52,19 @@ def mean_prior(marginal: Marginal, final: bool = False) -> Prior:
     rough = process(design.mean_basis, matern52, 0.05) * design.total[-1, -1] / design.count
     pilot = rough @ np.linalg.solve(information @ rough + np.eye(len(rough)), score)
     shared = np.full(information.shape, 100 * (1 + pilot.mean() ** 2))
-    candidates = Candidates.of(design.mean_basis, information, score, float(pilot.var()), shared, design.gap)
+    choice = Choice.of(design.mean_basis, information, score, float(pilot.var()), shared, design.gap)
     for _ in range(_MOST_CYCLES if len(design.mean_basis) > FINE else 0):
         if (cycle := _cycle(design.mean_basis, information, score, shared)) is None:
             break
         shared = shared + cycle
-        cyclic = Candidates.of(design.mean_basis, information, score, float(pilot.var()), shared, design.gap)
-        if cyclic.log_evidence < candidates.log_evidence + np.log(len(information)):
+        cyclic = Choice.of(design.mean_basis, information, score, float(pilot.var()), shared, design.gap)
+        if cyclic.log_evidence < choice.log_evidence + np.log(len(information)):
             break
-        candidates = cyclic
+        choice = cyclic
     if not final:
-        return candidates.best()
+        return choice.prior
     # Left to carry part of the mean, the loadings would overstate the variance between subjects.
-    root, loadings = candidates.average().root, marginal.covariance.loadings.values @ design.lift.T
+    root, loadings = choice.prior.root, marginal.covariance.loadings.values @ design.lift.T
     return Prior.of(root @ root.T + _ALONG_LOADINGS * loadings.T @ loadings)
 
 
@@ -84,7 +84,7 @@ def _cycle(basis: BSpline, information: Floats, score: Floats, known: Floats) ->
     return 2 * power[best] / weight[best] ** 2 * steady_wave(basis, frequencies[best])
 
 
-def loading_prior(state: State, k: int, final: bool = False) -> Prior:
+def loading_prior(state: State, k: int) -> Prior:
     """The best prior for loading k. Sampling mixes components, so a little of the others is cheap."""
     at, block, loadings = state.derivatives, state.blocks[k], state.covariance.loadings.values
     information, own, others = at.information[block, block], loadings[k], np.delete(loadings, k, axis=0)
@@ -95,7 +95,7 @@ def loading_prior(state: State, k: int, final: bool = False) -> Prior:
     if (extra := n * (learned / (1 - learned) + np.log1p(-learned)) - own @ applied) > 0:
         scale = applied / (own @ applied)
         information, score = information + extra * np.outer(scale, scale), score + extra * scale
-    candidates = Candidates.of(
+    choice = Choice.of(
         state.design.basis, information, score, square, _MIXING * others.T @ others, state.design.gap
     )
-    return candidates.average() if final else candidates.best()
+    return choice.prior
