@@ -106,6 +106,8 @@ def _eigenpair_errors(state: State, scale: float, components: Components) -> tup
     compact = np.zeros((len(functions), len(functions), len(values)))
     for k in range(len(values)):
         rows = np.vstack([(functions * turns[:, k]).T, *of_functions[:, :, k : k + 1].transpose(2, 0, 1)])
+        # A function of unit norm shrinks as it turns, which is all that shows where the others cross zero.
+        rows = np.vstack([rows, functions[:, k] * min(np.vdot(rows @ design.gram, rows), 1)])
         compact[:, : len(rows), k] = np.transpose(np.linalg.qr(rows, mode="r"))
 
     # If the noise changes with time, the noisiest visits decide its average.

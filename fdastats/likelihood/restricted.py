@@ -73,6 +73,8 @@ class Derivatives:
         The sums over subjects of M, and of minus its derivative in log(sigma2).
     lost : float
         The subjects' worth of information on the covariance that the fixed coefficients take.
+    kurtosis : array
+        Of the subjects' scores on each loading.
     """
 
     gradient: Floats
@@ -81,6 +83,7 @@ class Derivatives:
     precision: Floats
     noise_precision: Floats
     lost: float
+    kurtosis: Floats
 
 
 class Restricted:
@@ -122,7 +125,7 @@ class Restricted:
                 design.pieces,
             )
         )
-        outer, of_fixed, squares, traces, precision, explained, among, sandwiches = parts
+        outer, of_fixed, squares, traces, precision, explained, among, sandwiches, moments = parts
 
         # The fixed coefficients' error adds to the residuals' outer products. It is needed in F's span only.
         factor = self.marginal.covariance.factor
@@ -145,7 +148,13 @@ class Restricted:
         )
         information[places["noise"]], information[:, places["noise"]] = of_noise, of_noise[:, None]
         return Derivatives(
-            gradient, information, by_matrix, precision, precision - explained, values.max(initial=0)
+            gradient,
+            information,
+            by_matrix,
+            precision,
+            precision - explained,
+            values.max(initial=0),
+            design.sample.n_subjects * moments[1] / (moments[0] ** 2 + 1e-300),
         )
 
 
@@ -156,6 +165,7 @@ def _sums(solved: Solved, covariance: Covariance, to_residuals: Floats, spread: 
     half = loaded @ root.swapaxes(1, 2)  # M = Z'WZ - half half'
 
     outer, of_fixed, squares = np.zeros((size, size)), np.zeros((size, rank)), 0.0
+    moments = np.zeros((2, covariance.rank))
     for (cross, index), posterior in zip(sums.crosses, posteriors):
         last, whitened = slice(-cross.shape[2], None), posterior.whitened
         # Z' V^-1 times the residuals, and times the fixed coefficients' covariance with z.
@@ -167,6 +177,10 @@ def _sums(solved: Solved, covariance: Covariance, to_residuals: Floats, spread: 
         )
         solved_columns = cross @ columns / sigma2 - half[index] @ (whitened @ columns)
         outer += solved_columns[:, :, 0].T @ solved_columns[:, :, 0]
+        moments += [
+            ((solved_columns[:, :, 0] @ covariance.loadings.values.T) ** power).sum(axis=0)
+            for power in (2, 4)
+        ]
         of_fixed += solved_columns[:, :, 1:].sum(axis=0)
         squares += ((means @ to_residuals[last]) ** 2).sum()
 
@@ -189,4 +203,14 @@ def _sums(solved: Solved, covariance: Covariance, to_residuals: Floats, spread: 
     sandwiches = np.array(
         [stacked.T @ (kernel @ inner).reshape(-1, size) for kernel in covariance.serial.kernels]
     )
-    return outer, of_fixed, np.array(squares), traces, precision, turned.T @ turned, among, sandwiches
+    return (
+        outer,
+        of_fixed,
+        np.array(squares),
+        traces,
+        precision,
+        turned.T @ turned,
+        among,
+        sandwiches,
+        moments,
+    )

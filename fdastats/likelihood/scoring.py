@@ -16,6 +16,7 @@ from fdastats.likelihood.priors import Prior
 from fdastats.likelihood.restricted import Derivatives, Marginal, Restricted
 
 MOST_STEPS = 100
+_NEGLIGIBLE = 0.25  # a gain in log-likelihood that moves no estimate by as much as its standard error
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ class State:
             if better is None:  # at the top to within rounding, unless much was promised
                 return state._keeping(converged=abs(gain) < 1)
             state = better
-        return state._keeping(converged=abs(gain) < 10 * tolerance)
+        return state._keeping(converged=abs(gain) < max(tolerance, _NEGLIGIBLE))
 
     def _keeping(self, **changes: Any) -> "State":
         """A copy with changes that leave the optimisation as it is."""

@@ -16,7 +16,7 @@ from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
 from fdastats.likelihood.smoothness import mean_prior, tuned
 
-TOLERANCE = 2e-3  # of the final log-likelihood
+TOLERANCE = 5e-3  # of the final log-likelihood
 _MOVES = (
     moves.one_more,
     moves.finer_curves,

@@ -95,6 +95,9 @@ def loading_prior(state: State, k: int) -> Prior:
     if (extra := n * (learned / (1 - learned) + np.log1p(-learned)) - own @ applied) > 0:
         scale = applied / (own @ applied)
         information, score = information + extra * np.outer(scale, scale), score + extra * scale
+    # Where a few subjects carry a loading, its fine detail is theirs alone.
+    dispersion = max(at.kurtosis[k] / 3, 1)
+    information, score = information / dispersion, score / dispersion
     choice = Choice.of(
         state.design.basis, information, score, square, _MIXING * others.T @ others, state.design.gap
     )

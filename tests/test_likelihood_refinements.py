@@ -1,0 +1,135 @@
+"""Each refinement of the likelihood fit, against known truth. Each test fails with its refinement switched off.
+
+Those that an ordinary study depends on are pinned in test_ordinary.py.
+"""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fdastats
+from support import fit, lines, rms, study
+
+
+def waves(t):
+    return np.sqrt(2) * np.column_stack([np.sin(11 * t), np.cos(11 * t)])
+
+
+def bumps(t):
+    return np.column_stack([1.6 * np.exp(-3 * t) + 0.3, 2.2 * np.exp(-(((t - 0.6) / 0.2) ** 2)) - 0.3])
+
+
+def level_and_wave(t):
+    return np.column_stack([np.ones_like(t), np.sqrt(2) * np.sin(18 * t)])
+
+
+def t_noise(rng, t, x):
+    return rng.standard_t(3, len(t)) * 0.5 / np.sqrt(3)
+
+
+def covariance_error(functions, draws, **design):
+    """The mean squared distance from the covariance of the samples' own complete curves, relative to it."""
+    errors = []
+    for seed in range(draws):
+        data = study(seed, mean=np.zeros_like, functions=functions, **design)
+        scores = [
+            np.linalg.lstsq(functions(d["time"].to_numpy()), d["true"])[0] for _, d in data.groupby("subject")
+        ]
+        res = fit(data)
+        ideal = (
+            functions(res.grid.to_numpy()) @ np.cov(np.transpose(scores)) @ functions(res.grid.to_numpy()).T
+        )
+        errors.append((rms(res.covariance - ideal) / rms(ideal)) ** 2)
+    return np.mean(errors)
+
+
+def coverage(name, truth, draws, **design):
+    limits = (fit(study(seed, **design)).conf_int().loc[name] for seed in range(draws))
+    return np.mean([low < truth < high for low, high in limits])
+
+
+def test_wave_priors_sharpen_oscillating_components():
+    assert covariance_error(waves, 8, subjects=60) < 0.01
+
+
+def test_polynomial_priors_sharpen_random_lines():
+    assert covariance_error(lines, 12, subjects=40) < 0.0062
+
+
+def test_a_loading_may_hold_some_of_the_others():
+    assert covariance_error(level_and_wave, 8, subjects=30, visits=15, eigenvalues=(1, 0.7)) < 0.02
+
+
+def test_a_steady_cycle_in_the_mean_is_estimated_as_one():
+    res = fit(study(mean=lambda t: np.sin(30 * np.pi * t)))
+    error = res.mean - np.sin(30 * np.pi * res.grid)
+    assert rms(error - np.polyval(np.polyfit(res.grid, error, 1), res.grid)) < 0.06
+
+
+def test_sigma2_allows_for_the_noise_that_the_loadings_absorb():
+    samples = (study(seed, 15, 20, functions=bumps) for seed in range(10))
+    ratios = [fit(data).sigma2 / np.mean((data["value"] - data["true"]) ** 2) for data in samples]
+    assert np.mean(ratios) == pytest.approx(1, abs=0.012)
+
+
+def test_a_serial_term_must_earn_its_place():
+    assert all(fit(study(seed, 150, 4, functions=waves)).n_components == 2 for seed in range(30))
+
+
+def test_a_long_tail_of_components_stays_out_of_sigma2_and_gets_honest_bands():
+    half = np.arange(60) + 0.5
+
+    def functions(t):
+        return np.sqrt(2) * np.sin(np.pi * np.outer(t, half))
+
+    res = fit(
+        study(
+            0,
+            300,
+            10,
+            eigenvalues=(np.pi * half) ** -2.0,
+            functions=functions,
+            noise=lambda g, t, x: g.normal(0, 0.2, len(t)),
+        )
+    )
+    assert res.sigma2 == pytest.approx(0.04, rel=0.25)
+    band, truth = res.bands("PC6"), functions(res.grid)[:, 5]  # its shape is the serial term's
+    truth *= np.sign(truth @ band["estimate"])
+    assert ((band["lower"] < truth) & (truth < band["upper"])).mean() > 0.85
+
+
+def test_one_outlying_subject_gets_no_component_of_its_own():
+    data = study(0, 30, tuple(np.linspace(0, 1, 12)), eigenvalues=(0.6, 0))
+    data["value"] += 2.5 * (data["subject"] == 0) * np.cos(3 * np.pi * data["time"])
+    assert fit(data).n_components == 1
+
+
+def test_the_loadings_do_not_carry_the_mean():
+    rng, time = np.random.default_rng(1), np.linspace(0, 1, 80)
+    pure = np.exp(-(((time - rng.uniform(0.1, 0.9, (3, 3, 1))) / 0.04) ** 2)).sum(axis=1)
+    table = pd.DataFrame(rng.uniform(2, 3, (30, 3)) @ pure + 0.003 * rng.normal(size=(30, 80)), columns=time)
+    res = fdastats.FPCA.from_wide(table).fit()
+    np.testing.assert_allclose(res.eigenvalues[:3], res.scores.var()[:3], rtol=0.004)
+
+
+def test_the_means_limits_allow_for_a_shape_that_its_prior_missed():
+    def mean(t):
+        return 0.4 * np.exp(-(((t - 0.5) / 0.1) ** 2))
+
+    bands = (fit(study(seed, 60, mean=mean, eigenvalues=(0.3, 0.1))).bands() for seed in range(30))
+    assert np.mean([mean(b.index.to_series()).between(b["lower"], b["upper"]).mean() for b in bands]) > 0.87
+
+
+def test_skewed_scores_widen_the_eigenvalues_limits():
+    assert (
+        coverage("PC1 Var", 2, 40, subjects=100, scores=lambda rng, shape: rng.exponential(1, shape) - 1)
+        > 0.8
+    )
+
+
+def test_heavy_tailed_noise_raises_the_upper_limit_of_sigma2():
+    assert coverage("Noise Var", 0.25, 40, subjects=100, noise=t_noise) > 0.83
+
+
+def test_a_heavy_tail_is_seldom_taken_for_gross_errors():
+    assert sum(len(fit(study(seed, noise=t_noise)).outliers) for seed in range(12)) <= 9
