@@ -191,7 +191,7 @@ def test_bad_formulas_are_refused(data, formula, message):
         ({"n_components": True}, "integer count"),
         ({"n_components": "AIC"}, "'aic', 'bic'"),
         ({"bandwith": 3}, "no option 'bandwith'.*bandwidth"),
-        ({"method": "pace"}, "'local-linear', 'likelihood'"),
+        ({"method": "pace"}, "'likelihood', 'local-linear'"),
         ({"kernel": "epan"}, "'epanechnikov'"),
         ({"weighting": "OBS"}, "'obs'"),
         ({"weighting": (pd.Series([1.0]), pd.Series([1.0]))}, "missing or negative for subject 1"),

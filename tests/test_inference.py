@@ -36,7 +36,7 @@ def test_either_formula_engine_of_statsmodels_will_do(data, res, engine, monkeyp
 
 
 def test_summary_col_sets_fits_side_by_side(res):
-    table = summary_col([res, res.model.fit(n_components=1)]).tables[0]
+    table = summary_col([res, res.model.fit(res.method, n_components=1)]).tables[0]
     assert (
         table.loc["age"].iloc[0].startswith(f"{res.params['age']:.4f}") and table.loc["PC2 Var"].iloc[1] == ""
     )
@@ -121,9 +121,12 @@ def test_prediction_for_known_new_and_average_subjects(res, data):
     assert (replaced["mean_se"] > res.get_prediction(later).summary_frame()["mean_se"]).all()
     assert list(replaced) == list(sm.OLS([1, 2, 4], [1, 1, 1]).fit().get_prediction().summary_frame())
     offset = (res.model.exog[visits.index[0]] - res.model.exog.mean(axis=0)) @ res.params.iloc[:2]
+    # A likelihood fit's mean is a spline that does not depend on the grid, so a daily grid gives it exactly.
+    days = np.arange(res.domain[0], res.domain[1] + 1)
+    mean = res.model.fit("likelihood", grid=days).mean if res.method == "likelihood" else res.mean
     close(
         res.predict(later.drop(columns="subject"), which="mean"),
-        on_times(res.mean, [100, 300])[:, 0] + offset,
+        on_times(mean, [100, 300])[:, 0] + offset,
     )
     close(res.predict(), res.fittedvalues)
     assert res.predict(later.assign(age=[np.nan, 50])).isna().tolist() == [True, False]

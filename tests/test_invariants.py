@@ -81,7 +81,6 @@ def test_threads_never_change_a_result(method):
 @pytest.mark.parametrize(
     "option",
     [
-        {"method": "likelihood"},
         {"n_components": 1},
         {"n_components": 0.5},
         {"weighting": "obs"},
@@ -97,5 +96,20 @@ def test_threads_never_change_a_result(method):
     ],
     ids=str,
 )
-def test_every_option_changes_the_result(data, option):
-    assert np.abs(fit(data, **option).fittedvalues - fit(data).fittedvalues).max() > 1e-3
+def test_every_option_changes_a_local_linear_fit(data, option):
+    changed, plain = fit(data, "local-linear", **option), fit(data, "local-linear")
+    assert np.abs(changed.fittedvalues - plain.fittedvalues).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    "option", [{"n_components": 1}, {"n_components": 0.5}, {"score_method": "integral"}], ids=str
+)
+def test_the_shared_options_change_a_likelihood_fit(data, option):
+    changed, plain = fit(data, "likelihood", **option), fit(data, "likelihood")
+    assert np.abs(changed.fittedvalues - plain.fittedvalues).max() > 1e-3
+
+
+def test_the_default_is_the_likelihood_fit_whose_curves_do_not_depend_on_the_grid(data):
+    coarse = fit(data, grid=15)
+    assert coarse.method == "likelihood" and len(coarse.grid) == 15
+    close(coarse.fittedvalues, fit(data, "likelihood").fittedvalues)

@@ -1,15 +1,17 @@
 """Each Cython loop against a plain NumPy version."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
-from fdastats.decomposition import _subjects
-from fdastats.decomposition.likelihood import _loops
-from fdastats.decomposition.likelihood.splines import Splines
+from scipy import stats
 
 from fdastats import _kernels
 from fdastats.basis import _banded
 from fdastats.basis.kernels import Kernel
+from fdastats.components import _subjects, posterior
 from fdastats.data.sample import Sample
+from fdastats.likelihood import _loops
 from fdastats.local_linear import binning
 from support import KERNELS, close
 
@@ -97,50 +99,82 @@ def test_keys_are_even_and_odd_in_the_values(sample):
     )
 
 
-@pytest.mark.parametrize("rank", [0, 1, 3])
-def test_score_systems(sample, rank):
-    functions = np.cos(np.outer(sample.time, [0.5, 2, 5]))
-    gram, cross, squares = _subjects.score_sums(functions, sample.value, sample.starts)
-    z, inverse, totals = _subjects.solve_scores(gram, cross, rank, 0.3, True)
-    expected = np.zeros(6)
-    for i, own in enumerate(subjects(sample)):
-        f = functions[sample.rows(slice(i, i + 1)), :rank]
-        a = np.linalg.inv(f.T @ f + 0.3 * np.eye(rank))
-        solution = a @ f.T @ own.value
-        close(inverse[i], a), close(z[i], solution), close(squares[i], own.value @ own.value)
-        expected += [
-            -np.linalg.slogdet(0.3 * a)[1],
-            own.value @ f @ solution,
-            solution @ solution,
-            solution @ a @ solution,
-            np.trace(a),
-            (a**2).sum(),
-        ]
-    close(totals, expected)
+@pytest.mark.parametrize("size", [0, 1, 5])
+def test_subject_loops(sample, size):
+    rng, starts = np.random.default_rng(3), np.r_[0, sample.starts]  # the first subject has no rows
+    left, right = rng.normal(size=(sample.n_rows, size)), rng.normal(size=(sample.n_rows, 2))
+    runs = [slice(*ends) for ends in pairwise(starts)]
+    close(_subjects.cross_products(left, right, starts), [left[run].T @ right[run] for run in runs], 1e-12)
+    gram = np.array([left[run].T @ left[run] for run in runs])
+    root = np.linalg.inv(np.linalg.cholesky(np.eye(size) + gram))
+    close(_subjects.inverse_factors(gram), root, 1e-12)
+    variances = [np.diag(left[run] @ r.T @ r @ left[run].T) for run, r in zip(runs, root)]
+    close(_subjects.row_variances(left, root, starts), np.concatenate(variances), 1e-12)
 
 
-def test_spline_precisions_survive_compression(sample):
-    splines, rng = Splines(np.linspace(0, 1, 5)), np.random.default_rng(3)
-    sample = sample.take(np.array([0, 1, 2, 2, 3, 4, 5]))
-    root, columns = rng.normal(size=(7, 3)), np.column_stack([sample.value, sample.covariates])
-    first, values, reduced, starts, left = _loops.compress(
-        *splines.rows(sample.time), columns, sample.starts, 7
+@pytest.mark.parametrize("size", [3, 39, 40, 64])
+@pytest.mark.parametrize("counts", [[1, 2, 7], [1, 150, 30]], ids=["few rows", "many rows"])
+def test_the_posterior_is_the_same_by_loops_and_by_lapack(size, counts):
+    rng, starts = np.random.default_rng(4), np.r_[0, np.cumsum(counts)]
+    loadings, residuals = rng.normal(size=(starts[-1], size)), rng.normal(size=(starts[-1], 1))
+    assert posterior._is_heavy(loadings, loadings, starts) == (size > 3 and max(counts) > 100)
+    found = posterior.Posterior.of(
+        *(posterior.cross_products(loadings, right, starts) for right in (loadings, residuals))
     )
-    differs = _loops.new_designs(first, values, starts)
-    assert np.diff(starts).max() == 7 and differs.tolist() == [1, 1, 1, 0, 1, 1, 1]
-    solved, projected, _, inner, deviance, _ = _loops.precisions(
-        first, values, reduced, starts, differs, root @ root.T, 0.4
+    means, variances = found.at_rows(loadings, starts)
+    for i, (first, stop) in enumerate(pairwise(starts)):
+        f, r = loadings[first:stop], residuals[first:stop, 0]
+        marginal = f @ f.T + np.eye(len(f))
+        gain = np.linalg.solve(marginal, f).T
+        covariance = np.eye(size) - gain @ f
+        close(found.mean[i], gain @ r)
+        close(found.covariance[i], covariance)
+        close(means[first:stop], f @ gain @ r)
+        close(variances[first:stop], np.diag(f @ covariance @ f.T))
+        ratio = stats.multivariate_normal.logpdf(r, cov=marginal) - stats.norm.logpdf(r).sum()
+        close(found.log_ratio[i], ratio)
+
+
+@pytest.mark.parametrize("rank", [0, 1, 3, 40, None])
+def test_scale_scores_are_the_derivatives_of_the_log_likelihood(sample, rank):
+    rng, scale, step = np.random.default_rng(5), 0.3, 1e-3
+    loadings, variances = rng.normal(0, 0.3, (sample.n_rows, 45)), rng.uniform(0.5, 2, sample.n_rows)
+    sums = posterior.SubjectSums.weighted(loadings, sample, variances, np.ones(sample.n_rows))
+    expected = []
+    for first, stop in pairwise(sample.starts):
+        f, noise = loadings[first:stop, :rank], scale * np.diag(variances[first:stop])
+        below, at, above = (
+            stats.multivariate_normal.logpdf(sample.value[first:stop], cov=f @ f.T + np.exp(shift) * noise)
+            for shift in (-step, 0, step)
+        )
+        share = np.linalg.solve(f @ f.T + noise, noise)
+        slope, curvature = (above - below) / (2 * step), (above - 2 * at + below) / step**2
+        expected.append([at, slope, -curvature, np.trace(share @ share) / 2])
+    values, slopes, observed, fisher = np.transpose(expected)
+    found = sums.scale_scores(scale, rank)
+    close([found[0], sums.log_likelihood(scale, rank)], [values.sum()] * 2)
+    close(found[1], slopes, 1e-6)
+    close(found[2], observed, 1e-6)
+    close(found[3], fisher)
+
+
+@pytest.mark.parametrize(("width", "size"), [(4, 9), (1, 5), (3, 3)])
+def test_sparse_products(width, size):
+    rng = np.random.default_rng(6)
+
+    def sparse_rows(width, size):
+        first, values = rng.integers(0, size - width + 1, 50, np.intc), rng.normal(size=(50, width))
+        matrix = np.zeros((50, size))
+        np.put_along_axis(matrix, first[:, None] + np.arange(width), values, axis=1)
+        return matrix, (first, values, size)
+
+    (left, sparse_left), (right, sparse_right) = sparse_rows(4, 7), sparse_rows(width, size)
+    starts, stops = np.array([0, 1, 20, 5]), np.array([1, 1, 50, 30])  # runs may be empty or overlap
+    close(
+        _loops.sparse_products(*sparse_left, *sparse_right, starts, stops),
+        [left[first:stop].T @ right[first:stop] for first, stop in zip(starts, stops)],
+        1e-12,
     )
-    crossed, total = np.zeros((3, 3)), 0
-    for i, own in enumerate(subjects(sample)):
-        design, block = splines.at(own.time), columns[sample.rows(slice(i, i + 1))]
-        precision = np.linalg.inv(design @ root @ root.T @ design.T + 0.4 * np.eye(own.n_rows))
-        close(inner[differs[: i + 1].sum() - 1], design.T @ precision @ design)
-        close(projected[i], block.T @ precision @ design)
-        crossed += block.T @ precision @ block
-        total += own.value @ precision @ own.value - np.linalg.slogdet(precision)[1]
-    close(reduced.T @ solved + left / 0.4, crossed)
-    close(deviance.sum() + (sample.n_rows - len(first)) * np.log(0.4) + left[0, 0] / 0.4, total)
 
 
 def test_banded_least_squares():

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from fdastats import _runtime
-from random_designs import outcome
+from random_studies import outcome
 from support import METHODS
 
 posix_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits and signals")
@@ -36,15 +36,18 @@ for ask in (
         print("limit" in str(error))
 """
 
+# One fit, which left alone lasts many times the seconds that an interrupt is allowed.
 LONG_FIT = """
-import numpy as np, fdastats, sys
-rng, subject = np.random.default_rng(0), np.repeat(np.arange(200_000), 8)
+import numpy as np, fdastats
+rng, subject = np.random.default_rng(0), np.repeat(np.arange(400_000), 8)
 time = rng.uniform(size=len(subject))
-model = fdastats.FPCA(rng.normal(size=200_000)[subject] * np.sin(5 * time) + rng.normal(size=len(time)), time, subject)
+value = sum(rng.normal(size=400_000)[subject] * np.cos(3 * k * time) for k in range(4))
+model = fdastats.FPCA(value + rng.normal(size=len(time)), time, subject)
 print("fitting", flush=True)
-while True:
-    model.fit({options})
+model.fit({options})
+print("finished", flush=True)
 """
+INTERRUPT_SECONDS = 3
 
 
 @posix_only
@@ -54,7 +57,9 @@ def test_requests_past_a_limit_are_refused_before_allocating():
 
 
 @posix_only
-@pytest.mark.parametrize("options", ["bandwidth='loo'", "'likelihood'"])
+@pytest.mark.parametrize(
+    "options", ["'local-linear', bandwidth='loo', grid=1001", "'likelihood'"], ids=METHODS
+)
 def test_ctrl_c_stops_a_long_fit(options):
     command = [sys.executable, "-c", LONG_FIT.format(options=options)]
     default = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
@@ -65,9 +70,8 @@ def test_ctrl_c_stops_a_long_fit(options):
             assert child.stdout.readline() == "fitting\n"
             time.sleep(1)
             child.send_signal(signal.SIGINT)
-            assert (
-                "KeyboardInterrupt" in child.communicate(timeout=10)[1]
-            )  # it takes far less on an idle machine
+            printed, error = child.communicate(timeout=INTERRUPT_SECONDS)
+            assert printed == "" and "in fit" in error and error.endswith("KeyboardInterrupt\n")
         finally:
             child.kill()
 

@@ -10,11 +10,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import same_color
 
 import fdastats
 from fdastats.report import canvas, groups, plots
 from fdastats.report.summary import Section, Summary, term_names
-from support import METHODS, clinic, close
+from support import FORMULA, METHODS, clinic, close, study
 
 VALUE, TIME = "=1+1 <b>$\\bad{$ & 5%_^~# Aβ42≥ΔCO₂", '[days], "x" *' + "long " * 20
 
@@ -48,7 +49,8 @@ def test_the_summary_holds_the_results(res):
     )
     assert f"{res.eigenvalues['PC1']:.4g}" in str(summary) and len(summary.tables) == len(summary.frames)
     assert summary._repr_html_() == summary.as_html()
-    assert ("not confidence limits" in str(summary)) == (res.method == "local-linear")
+    assert "not confidence limits" in " ".join(summary.notes)
+    assert ("Rate bounds of the local-linear estimator" in summary.frames) == (res.method == "likelihood")
 
 
 def test_text_fits_80_columns(hostile):
@@ -134,6 +136,23 @@ def test_terms_take_the_users_names(res):
     assert "Sugar" in smooth(np.arange(30)).summary("Day 1", {"glucose": "Sugar"}).as_csv()
 
 
+def test_the_summary_takes_a_title_and_names(res):
+    summary = res.summary(title="Table 2", yname="Bilirubin", xname=["Male", "Age"], names={"time": "Day"})
+    effects, facts = summary.frames["Covariate effects"], summary.frames["Design"]["value"]
+    assert list(effects.index) == ["Male", "Age"] and facts[["Dep. Variable", "Time"]].tolist() == [
+        "Bilirubin",
+        "Day",
+    ]
+    close(effects["coef"], res.params.iloc[:2])
+    for text in (summary.as_text(), summary.as_html(), summary.as_latex(), summary.as_csv()):
+        assert "Table 2" in text and "Male" in text and "C(sex)" not in text
+    assert list(res.summary().frames["Covariate effects"].index) == ["C(sex)[T.m]", "age"]
+    with pytest.raises(ValueError, match="one name for each"):
+        res.summary(xname=["Male"])
+    with pytest.raises(ValueError, match="'Age'.*'age'"):
+        res.summary(names={"Age": "x"})
+
+
 def test_dollars_are_not_mathematics_in_a_notebook(hostile):
     page = hostile.summary()._repr_html_()
     assert "$" not in page and "mathjax_ignore" in tree.fromstring(page).get("class")
@@ -208,3 +227,40 @@ def test_groups_follow_their_subjects(res, data):
     for by, message in [(data["time"], "several groups"), (data["age"], "qcut"), ("sex", "groupby")]:
         with pytest.raises(ValueError, match=message):
             groups.read_groups(by, labels, res.model._study)
+
+
+def test_scores_and_curves_are_coloured_by_group(res, data):
+    sex = data.groupby("subject")["sex"].first()
+    scores, curves = (plot(by=sex[::-1]).axes[0] for plot in (res.plot_scores, res.plot_curves))
+    assert legend_texts(scores) == legend_texts(curves) == ["f", "m"]
+    for k, group in enumerate("fm"):
+        shade = scores.get_legend().legend_handles[k].get_color()
+        assert same_color(scores.collections[k].get_facecolor()[0, :3], shade)
+        close(scores.collections[k].get_offsets(), res.scores[sex == group])
+        shade = curves.get_legend().legend_handles[k].get_color()
+        close(
+            [line.get_ydata() for line in curves.lines if line.get_color() == shade],
+            res.curves()[sex == group],
+        )
+    chosen = res.plot_curves(subjects=[7], by=sex).axes[0]
+    close([line.get_ydata() for line in chosen.lines], res.curves().loc[[7]])
+
+
+def test_gross_errors_are_marked_without_flattening_the_plot():
+    data = study(subjects=80)
+    data.loc[20, "value"] = 1000
+    res, (subject, time) = fdastats.FPCA.from_formula(FORMULA, data).fit(), data.loc[20, ["subject", "time"]]
+    assert res.outliers.index.tolist() == [20]
+
+    def crosses(ax):
+        return [points for points in ax.collections if not points.get_clip_on()]
+
+    mean, residuals = res.plot_mean().axes[0], res.plot_residuals().axes[0]
+    for ax in (mean, residuals, res.plot_curves(subjects=[int(subject), 9]).axes[0]):
+        (marks,), top = crosses(ax), ax.get_ylim()[1]
+        assert top < 30 and same_color(marks.get_facecolor(), canvas.ORANGE)
+        ((x, y),) = marks.get_offsets()
+        drawn = [points.get_offsets()[:, 1].max() for points in ax.collections if points is not marks]
+        assert x == pytest.approx(time) and max(drawn) < y <= top
+    assert "gross error" in legend_texts(mean) and "gross error" in legend_texts(residuals)
+    assert not crosses(res.plot_curves(subjects=[9]).axes[0])

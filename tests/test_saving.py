@@ -20,7 +20,7 @@ import fdastats
 from fdastats import basis, storage
 from fdastats.storage import format1
 from saved import make
-from support import FORMULA, ROOT, close, fit, paper
+from support import FORMULA, ROOT, close, fit, paper, study
 
 SAVED = ROOT / "tests/saved"
 ANSWERS = {file.parent.name: json.loads(file.read_text()) for file in sorted(SAVED.glob("*/answers.json"))}
@@ -93,6 +93,25 @@ def test_remove_data_leaves_no_rows(method, tmp_path):
     assert loaded.nobs == len(data) and loaded.bands("PC1").equals(res.bands("PC1"))
     with pytest.raises(ValueError, match="remove_data"):
         loaded.bootstrap(5)
+
+
+@pytest.mark.parametrize("remove_data", [False, True])
+def test_gross_errors_and_changing_noise_are_saved(remove_data):
+    data = study(noise=lambda rng, t, x: rng.normal(0, 0.1 + 0.7 * t))
+    data.loc[20, "value"] *= 10
+    res, rows = fit(data, "likelihood"), data.head(60)
+    assert res.outliers.index.tolist() == [20] and res.noise_sd.max() > 2 * res.noise_sd.min()
+    outliers, noise_sd, summary = res.outliers, res.noise_sd, str(res.summary())
+    limits, scores = res.get_prediction(rows).summary_frame(), res.transform(rows)
+    res.save(file := io.BytesIO(), remove_data=remove_data)
+    loaded = load(io.BytesIO(saved := file.getvalue()))
+    assert str(loaded.summary()) == summary and loaded.transform(rows).equals(scores)
+    assert loaded.get_prediction(rows).summary_frame().equals(limits)
+    found = [v.tobytes() in saved or v.tobytes()[::-1] in saved for v in data["value"].to_numpy()]
+    if remove_data:
+        assert not any(found) and f"{data.loc[20, 'value']:.4f}"[:-1].encode() not in saved
+    else:
+        assert all(found) and loaded.outliers.equals(outliers) and loaded.noise_sd.equals(noise_sd)
 
 
 @pytest.mark.parametrize(
@@ -263,7 +282,8 @@ def test_saving_keeps_a_files_permissions_and_links(res, tmp_path):
 def test_limits_are_in_the_file(data, method):
     res = fit(data, method)
     computed = stored(pickle.dumps(res))["computed"]
-    assert computed and set(computed) == set(res._from_visits)
+    assert set(computed) == {"design", "uncertainty", "levels", "llf", "local", "n_outliers"}
+    assert computed["uncertainty"] and (computed["local"] is None) == (method == "local-linear")
     assert reloaded(res).bands("PC1").equals(res.bands("PC1"))
 
 

@@ -248,16 +248,25 @@ def test_an_id_of_two_types_is_refused(observed, wanted):
     assert observed_positions(pd.Index(["new", observed]), pd.Index([5, observed])).tolist() == [-1, 1]
 
 
+def test_observed_visits_whose_id_has_another_type_are_refused(res):
+    rows = CLEAN[CLEAN["subject"] == 2]
+    for predict in (res.predict, res.get_prediction):
+        with pytest.raises(ValueError, match="'2'.* 2"):
+            predict(rows, observed=rows.assign(subject="2"))
+    close(res.predict(rows, observed=rows), res.fittedvalues[rows.index])
+
+
 def test_a_subject_without_its_covariates_gets_a_row_of_nan(res):
     data = CLEAN.assign(age=CLEAN["age"].mask(CLEAN["subject"] == 3))
     with pytest.warns(UserWarning, match="1 subject.*such as 3") as caught:
-        scores = res._reader.with_every_subject(res.scores.drop(3), data)
+        scores = res.transform(data)
     assert len(caught) == 1 and scores.index.equals(res.scores.index) and scores.loc[3].isna().all()
+    close(scores.drop(3), res.scores.drop(3))
 
 
 @pytest.mark.parametrize("length", [pd.Timedelta(days=60), dt.timedelta(60), np.timedelta64(1440, "h")])
 def test_any_duration_is_a_bandwidth_or_a_period(length):
-    close(fit(VARIANTS["datetimes"](CLEAN), bandwidth=length).bandwidths, [60, 60, 60])
+    close(fit(VARIANTS["datetimes"](CLEAN), "local-linear", bandwidth=length).bandwidths, [60, 60, 60])
     assert fdastats.basis.Fourier(3, length).period == 60
 
 
