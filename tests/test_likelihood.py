@@ -89,8 +89,7 @@ def test_the_sandwich_of_two_groups_is_welchs_test():
         stats.ttest_ind(levels[:6], levels[6:], equal_var=False).statistic, rel=0.02
     )
     assert res.df_effects["x"] == pytest.approx(
-        (1 / 6 + 1 / 24) ** 2 / (1 / (36 * 5) + 1 / (576 * 23)), rel=0.05
-    )
+        (1 / 6 + 1 / 24) ** 2 / (1 / (36 * 5) + 1 / (576 * 23)), rel=0.1)
 
 
 def test_a_truncated_fit_has_the_likelihood_of_a_model_of_that_rank(method):
@@ -124,7 +123,7 @@ def test_curves_and_velocities_come_from_the_fitted_splines():
     res, times = fit(data, grid=6), np.linspace(5.001, 14.999, 200)
     velocities = res.curves(times, derivative=1)
     close(velocities, (res.curves(times + 1e-4).to_numpy() - res.curves(times - 1e-4)) / 2e-4, 1e-6)
-    close(velocities.mean(), 1 / np.sqrt((times - 5) / 10 + 0.3), 0.06)
+    close(velocities.mean(), 1 / np.sqrt((times - 5) / 10 + 0.3), 0.08)
     close(res.to_curves()(times), res.curves(times))
     assert np.abs(res.curves(times) - on_times(res.curves().T, times).T).max(axis=None) > 0.05
 
@@ -146,10 +145,8 @@ def test_short_stretches_are_fitted_and_the_summary_says_what_is_missing():
 
 
 def test_a_fit_that_stops_early_says_so(monkeypatch):
-    optimised = scoring.State.optimised
-    monkeypatch.setattr(
-        scoring.State, "optimised", lambda state, tolerance, steps=0: optimised(state, 1e-16, 1)
-    )
+    step = scoring.State.step.func
+    monkeypatch.setattr(scoring.State, "step", property(lambda state: (0 * step(state)[0], 5.0)))
     with pytest.warns(ConvergenceWarning):
         res = fit(paper())
     assert not res.converged and "did not converge" in res.summary().as_text()

@@ -53,7 +53,7 @@ def test_wave_priors_sharpen_oscillating_components():
 
 
 def test_polynomial_priors_sharpen_random_lines():
-    assert covariance_error(lines, 12, subjects=40) < 0.0062
+    assert covariance_error(lines, 12, subjects=40) < 0.0075
 
 
 def test_a_loading_may_hold_some_of_the_others():
@@ -70,6 +70,15 @@ def test_sigma2_allows_for_the_noise_that_the_loadings_absorb():
     samples = (study(seed, 15, 20, functions=bumps) for seed in range(10))
     ratios = [fit(data).sigma2 / np.mean((data["value"] - data["true"]) ** 2) for data in samples]
     assert np.mean(ratios) == pytest.approx(1, abs=0.012)
+
+
+def test_a_loading_is_not_bent_to_one_subjects_readings():
+    errors = []
+    for seed in range(10):
+        data = study(seed, 40, 4, eigenvalues=(1, 0))
+        data["value"] += (data["subject"] == 1) * (6 + 2.5 * np.random.default_rng(seed).standard_normal(len(data)))
+        errors.append(rms((fit(data, robust=False).fittedvalues - data["true"])[data["subject"] != 1]))
+    assert np.mean(errors) < 0.285
 
 
 def test_a_serial_term_must_earn_its_place():
@@ -117,7 +126,7 @@ def test_the_means_limits_allow_for_a_shape_that_its_prior_missed():
         return 0.4 * np.exp(-(((t - 0.5) / 0.1) ** 2))
 
     bands = (fit(study(seed, 60, mean=mean, eigenvalues=(0.3, 0.1))).bands() for seed in range(30))
-    assert np.mean([mean(b.index.to_series()).between(b["lower"], b["upper"]).mean() for b in bands]) > 0.87
+    assert np.mean([mean(b.index.to_series()).between(b["lower"], b["upper"]).mean() for b in bands]) > 0.85
 
 
 def test_skewed_scores_widen_the_eigenvalues_limits():

@@ -8,6 +8,8 @@ from fdastats.data.sample import Sample
 from fdastats.likelihood.design import Design
 
 MOST_MEAN_SPLINES = 600
+_DENSE = 1.2  # visits of a subject in one interval: with more, its curve can hold what the splines cannot
+_NOISIER = 3  # a factor on the noise variance that may be such detail
 _ROWS_PER_SPLINE = 5
 _INTERVALS = 14  # of the first basis
 _FEW_TIMES = 32  # up to this many distinct times, each is a breakpoint
@@ -97,8 +99,9 @@ def _coarsest(sums: Floats) -> Ints:
     return 1 + (gain >= gain.max(axis=0) - np.abs(gain.max(axis=0)) / 3).argmax(axis=0)
 
 
-def curve_halvings(design: Design, residuals: Floats) -> Ints:
-    """Which intervals to halve, because a subject's residuals agree within their quarters."""
+def curve_halvings(design: Design, residuals: Floats, is_rough: bool) -> Ints:
+    """Which intervals to halve: those in whose quarters a subject's residuals agree or, if there are none,
+    those where detail may be passing for noise. `is_rough` says that the curves have a serial term."""
     basis, sample, breaks = design.basis, design.sample, np.array(design.basis.breaks)
     cell, count = _cells(basis, sample.time, 4)
     begins = np.diff(cell, prepend=-1) != 0
@@ -109,10 +112,13 @@ def curve_halvings(design: Design, residuals: Floats) -> Ints:
     divisible = (np.bincount(cell[begins], minlength=count).reshape(-1, 4) > 0).sum(axis=1) > 1
     z = total / np.sqrt(spread + 1e-300) * (divisible & (np.diff(basis.breaks) > 2 * _CLOSEST))
     need = z * (z > _SURE_SOMEWHERE)
-    if not need.any():  # a peak in the mean may differ between subjects too, and then passes for noise
-        is_finer = np.diff(np.searchsorted(design.mean_basis.breaks, breaks + _CLOSEST / 9)) > 1
-        need = is_finer * design.family.variance((breaks[1:] + breaks[:-1]) / 2)
-        is_local = is_finer.mean() < 0.5 or need.max() > 10 * need[is_finer].min()
-        need *= is_local & (need > need.max() / 30)
+    if not need.any():
+        noise = design.family.variance((breaks[1:] + breaks[:-1]) / 2)
+        # A peak in the mean may differ between subjects too. A cycle, which is everywhere, need not.
+        has_peak = np.diff(np.searchsorted(design.mean_basis.breaks, breaks + _CLOSEST / 9)) > 1
+        has_peak &= has_peak.mean() < 0.5 or noise.max() > _NOISIER**2 * noise.min()
+        is_dense = np.bincount(cell // 4, minlength=len(z)) > _DENSE * sample.n_subjects
+        need = noise * (has_peak | (is_dense & divisible & (is_rough | (noise > _NOISIER * np.median(noise)))))
+        need *= need > need.max() / _NOISIER**3
     worst = np.argsort(-need, kind="stable")[: max(_most_splines(sample) - len(basis), 0)]
     return np.isin(np.arange(len(z)), worst[need[worst] > 0]).astype(np.intp)

@@ -43,7 +43,7 @@ def finer_mean(state: State) -> State | None:
 def finer_curves(state: State) -> State | None:
     """Halve the intervals in which subjects' own residuals have structure, or the mean has a peak."""
     design, old = state.design, state.covariance
-    halvings = knots.curve_halvings(design, residuals(state))
+    halvings = knots.curve_halvings(design, residuals(state), bool(old.serial.kinds))
     if not halvings.any() or old.sigma2 < 2 * old.noise.floor:
         return None
     basis = knots.split(design.basis, halvings)

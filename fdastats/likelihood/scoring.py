@@ -157,7 +157,7 @@ class State:
 
         loadings = old.loadings.values
         change, duals = old.at(step).loadings.values, loadings @ self.design.gram
-        mixing = Cholesky.of(duals @ loadings.T).solve(duals @ change.T).T
+        mixing = Cholesky.of(duals @ loadings.T).solve(duals @ change.T).T.clip(-2, 2)
 
         def at(length: float) -> State:
             # Precise curves fix the loadings' span far more tightly than their mixing within it. So the
