@@ -18,8 +18,9 @@ from errors import errors
 from fdastats import simulate
 from harness import FORMULA, METHODS, geometric_mean, in_processes, show
 from holdout import split, squared_error
-from more_designs import MORE_DESIGNS
+from more_designs import MORE_DESIGNS, UNSEEN_DESIGNS
 
+EVERY = DESIGNS | MORE_DESIGNS | UNSEEN_DESIGNS
 STORED = Path(__file__).parent / "stored"
 REAL = {
     "cd4": ("subject", "month", "log(count)"),
@@ -36,7 +37,7 @@ def fitted(data, method):
 
 def one_draw(task):
     method, name, seed = task
-    design = (DESIGNS | MORE_DESIGNS)[name]
+    design = EVERY[name]
     data, scores = draw(design, seed)
     return {"method": method, "design": name} | errors(design, data, scores, fitted(data, method))
 
@@ -82,7 +83,7 @@ def held_out(task):
 
 if __name__ == "__main__":
     tasks = [
-        (method, name, seed) for method in METHODS for name in DESIGNS | MORE_DESIGNS for seed in range(20)
+        (method, name, seed) for method in METHODS for name in EVERY for seed in range(20)
     ]
     ours = pd.DataFrame(in_processes(one_draw, tasks)).groupby(["method", "design"], sort=False).mean()
     local, likelihood = ours.loc["local-linear"], ours.loc["likelihood"]
@@ -90,6 +91,7 @@ if __name__ == "__main__":
     compare("Local-linear over fdapace", local.loc[list(DESIGNS)] / peers.loc["fdapace"])
     compare("Likelihood over the best peer", likelihood.loc[list(DESIGNS)] / peers.groupby("design").min())
     compare("Likelihood over local-linear", (likelihood / local).loc[list(MORE_DESIGNS)])
+    compare("The same, on designs that nothing was tuned on", (likelihood / local).loc[list(UNSEEN_DESIGNS)])
     print(
         "\nBias of the mean under dropout:",
         dict(zip(METHODS, np.round(in_processes(dropout_bias, METHODS), 4).tolist())),

@@ -65,3 +65,28 @@ MORE_DESIGNS = {
         2000, uniform(2, 5), lambda t: 1 / (1 + np.exp(12 - 24 * t)), np.array([1, 0.6, 0.3, 0.1]),
         cosines(4), 0.4),
 }  # fmt: skip
+
+
+def unseen(seed):
+    """A design whose every feature is drawn at random: its functions are sums of bumps, ramps and a power."""
+    rng = np.random.RandomState(seed)
+
+    def function():
+        heights, centres, widths = rng.normal(size=4), rng.uniform(size=3), rng.uniform(0.08, 0.4, 3)
+        power = rng.uniform(0.5, 3)
+        return lambda t: (
+            heights[0] * bump(centres[0], widths[0])(t)
+            + heights[1] * bump(centres[1], widths[1])(t)
+            + heights[2] * np.tanh((t - centres[2]) / widths[2])
+            + heights[3] * (t + 0.05) ** power
+        )
+
+    rank, fewest = rng.randint(2, 5), rng.choice([2, 4, 10, 25])
+    eigenvalues = rng.uniform(0.25, 0.6) ** np.arange(rank)
+    functions = orthonormal(*(function() for _ in range(rank)))
+    subjects, sigma2 = rng.choice([40, 100, 300]), rng.choice([0.05, 0.2, 0.6])
+    return Design(subjects, uniform(fewest, 2 * fewest + 2), function(), eigenvalues, functions, sigma2)
+
+
+# No default was chosen with these in view.
+UNSEEN_DESIGNS = {f"unseen {seed}": unseen(seed) for seed in range(12)}

@@ -98,7 +98,8 @@ def errors(study):
         "rows": len(data),
         "MixedLM error": mean["MixedLM"],
     }
-    return sizes | (mean[list(METHODS)] / mean["MixedLM"]).to_dict()
+    error = pd.DataFrame(rows).eval("likelihood - MixedLM").sem() / mean["MixedLM"]
+    return sizes | (mean[list(METHODS)] / mean["MixedLM"]).to_dict() | {"its standard error": error}
 
 
 if __name__ == "__main__":
