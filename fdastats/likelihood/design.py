@@ -163,11 +163,6 @@ class Design:
         """[X, values]' W [X, values]."""
         return added(each(Piece.total, self.pieces))
 
-    @cached_property
-    def gap(self) -> float:
-        """The distance between the times that are seen, around a time taken at random."""
-        return float((np.diff(self.sample.distinct_times) ** 2).sum())
-
     @property
     def mean(self) -> slice:
         """The mean's block of the fixed coefficients."""

@@ -8,7 +8,7 @@ import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from fdastats._options import MAX_COMPONENTS
-from fdastats._types import Ints
+from fdastats._types import Floats, Ints
 from fdastats.basis import gross
 from fdastats.basis.splines import BSpline
 from fdastats.components.eigenpairs import Components
@@ -102,17 +102,14 @@ def fit(sample: Sample, options: Options, robust: bool, changing_noise: bool) ->
 def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> LikelihoodEstimate:
     """The record of a state, with at least `least` components if the data allow them."""
     rank, state = state.covariance.rank, moves.padded(state, least)
-    design, covariance, at = state.design, state.covariance, state.derivatives
+    design, covariance = state.design, state.covariance
     sample, factor, model = design.sample, covariance.factor, latent_model(state)
 
-    # One EM step with no structure gives the mean and covariance of the subjects' own posteriors. That is
-    # plain PCA when curves are complete and precise, and close to the model when they are sparse.
     latent = np.concatenate(subject_sums(state, lambda sums: sums.posterior().mean))
     n, shift = sample.n_subjects, latent.mean(axis=0)
-    change = (2 * factor.T @ at.by_matrix @ factor - n * np.outer(shift, shift)) / max(n - at.lost, 1)
     mean = model.mean.like(model.mean.coefficients + design.lift @ factor @ shift)
     model = scaling.restore(replace(model, mean=mean))
-    spread = model.loadings.like(model.loadings.coefficients @ root(np.eye(len(shift)) + change))
+    spread = model.loadings.like(model.loadings.coefficients @ _posterior_spread(state, latent))
     most = min(n - 1, len(sample.distinct_times))
     components = Components.of_factor(spread, model.loadings, grid, 1e-9 * model.family.sigma2, most)
 
@@ -142,6 +139,23 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
         edf=dict(zip(["mean", *(f"component {k}" for k in range(1, len(edf)))], edf)),
         serial_share=float(np.vdot(design.gram, covariance.serial.matrix) / between),
     )
+
+
+def _posterior_spread(state: State, latent: Floats) -> Floats:
+    """A root of the covariance of z over the subjects' own posteriors, whose means are `latent`.
+
+    This is one EM step with no structure. It gives plain PCA when curves are complete and precise, and
+    stays close to the model when they are sparse. As n - 1 does in a sample variance, the divisor allows
+    for what the mean and the effects take.
+    """
+    design, at, factor = state.design, state.derivatives, state.covariance.factor
+    n, learned, centred = len(latent), factor.T @ at.precision @ factor, latent - latent.mean(axis=0)
+    whole = n * np.eye(len(learned))
+    by_fixed = 2 * factor.T @ at.by_matrix @ factor - latent.T @ latent + learned
+    of_mean = state.likelihood.marginal.products[design.mean, :-1] @ state.likelihood.fixed_root
+    shared = (design.lift @ factor).T @ of_mean
+    divisors, turn = np.linalg.eigh(whole - by_fixed - (learned - shared @ shared.T) / n)
+    return turn / np.sqrt(divisors.clip(1)) @ turn.T @ root(centred.T @ centred + whole - learned)
 
 
 def _effective_df(state: State) -> list[float]:

@@ -135,7 +135,7 @@ def _log_variance(
             rows.times(SparseRows.of_columns(slopes[:, None] / dispersion), *ends)[0, :, 0]
             + information @ coefficients
         )
-        choice = Choice.of(basis, information, score, _TYPICAL, level, 0)
+        choice = Choice.of(basis, information, score, _TYPICAL, level, np.empty(0))
         belief = float(np.interp(choice.log_bayes_factor, _EVIDENCE, (0, 1)))
         if belief == 0:
             return None

@@ -28,6 +28,8 @@ _SMOOTHER, _FINE_GAP = (
     4,
     0.07,
 )  # how much smooth shapes are favoured beforehand; closer visits favour them no less
+_LOG_LENGTHS = 2.0 ** -np.arange(-1, 3.1, 0.5)  # of the processes in `log_time`
+_UNEVEN = 0.1  # if that moves no time by this much, they only repeat the others
 FINE = 40  # a basis with more splines was refined for something that no slow wave describes
 _JITTER = 1e-9  # keeps the smoothest covariances invertible
 
@@ -57,9 +59,21 @@ def _wave(turn: float, d: Floats) -> Floats:
 SERIAL = ((exponential, 0.08), (exponential, 0.5), (matern32, 0.2))
 
 
-def process(basis: BSpline, correlation: Correlation, length: float | Floats) -> Floats:
+def log_time(basis: BSpline, time: Floats) -> Floats:
+    """Time on the logarithmic scale that takes the median breakpoint to the middle, and keeps the ends.
+
+    Studies put their visits close where curves change fast, as after a dose or a birth.
+    """
+    low, high = basis.ends
+    middle = (np.median(basis.breaks) - low) / (high - low)
+    stretch = (1 - 2 * middle) / middle**2 or 1e-9
+    return np.log1p(stretch * (time - low) / (high - low)) / np.log1p(stretch)
+
+
+def process(basis: BSpline, correlation: Correlation, length: float | Floats, in_logs: bool = False) -> Floats:
     """The covariance of the coefficients of a stationary process's interpolant, for each length scale."""
-    distance = np.abs(basis.sites[:, None] - basis.sites) / np.asarray(length)[..., None, None]
+    sites = log_time(basis, basis.sites) if in_logs else basis.sites
+    distance = np.abs(sites[:, None] - sites) / np.asarray(length)[..., None, None]
     return basis.from_sites @ correlation(distance) @ basis.from_sites.T + _JITTER * np.eye(len(basis))
 
 
@@ -86,8 +100,11 @@ def _polynomials(basis: BSpline) -> Floats:
 
 
 @lru_cache(maxsize=4)
-def _shapes(basis: BSpline) -> tuple[Floats, Floats]:
-    """The family at a variance of 1, and each one's typical frequency. Length scales go down to the closest knots."""
+def _shapes(basis: BSpline) -> tuple[Floats, Floats, int]:
+    """The family at a variance of 1, each one's typical frequency, and how many come before those in `log_time`.
+
+    Length scales go down to the closest knots.
+    """
     octaves = np.log2(1 / np.diff(basis.breaks).min()) + 0.01
     fine, coarse = 2.0 ** -np.arange(-1.5, max(octaves, 2), 0.5), 2.0 ** -np.arange(-1, max(octaves - 1, 2))
     shapes = [
@@ -101,8 +118,14 @@ def _shapes(basis: BSpline) -> tuple[Floats, Floats]:
             (process(basis, partial(_wave, turn), turn / _FREQUENCIES), _FREQUENCIES) for turn in _TURNS
         ]
         shapes.append((np.array([steady_wave(basis, f) for f in _STEADY_FREQUENCIES]), _STEADY_FREQUENCIES))
+    plain = sum(len(frequencies) for _, frequencies in shapes)
+    if np.abs(log_time(basis, basis.sites) - basis.sites).max() > _UNEVEN:
+        shapes += [
+            (process(basis, squared_exponential, _LOG_LENGTHS, True), 1 / _LOG_LENGTHS),
+            (process(basis, matern52, _LOG_LENGTHS, True), np.sqrt(5 / 3) / _LOG_LENGTHS),
+        ]
     covariances, frequencies = map(np.concatenate, zip(*shapes))
-    return covariances, frequencies
+    return covariances, frequencies, plain
 
 
 @dataclass(frozen=True)
@@ -148,30 +171,33 @@ class Choice:
 
     @classmethod
     def of(
-        cls, basis: BSpline, information: Floats, score: Floats, square: float, shared: Floats, gap: float
+        cls, basis: BSpline, information: Floats, score: Floats, square: float, shared: Floats, seen: Floats
     ) -> "Choice":
         """For a function whose log-likelihood is ``score'c - c' information c / 2``.
 
         The family is scaled to the function's mean `square`, and the covariance `shared` is added to each.
-        `gap` is the typical distance between the times that are seen.
+        `seen` holds the distinct times of the visits, or nothing.
         """
-        (shapes, frequencies), square = _shapes(basis), max(square, 1e-3 * len(score) / np.trace(information))
+        shapes, frequencies, plain = _shapes(basis)
+        square = max(square, 1e-3 * len(score) / np.trace(information))
         # Beforehand, a function is unlikely to turn between one visit and the next, where none would show it.
-        log_prior = -_SMOOTHER * np.log1p((2 * frequencies * max(gap, _FINE_GAP) / np.pi) ** 2)
+        gaps = [(np.diff(times) ** 2).sum() for times in (seen, log_time(basis, seen))]
+        gap = np.repeat(gaps, [plain, len(shapes) - plain]).clip(_FINE_GAP)
+        log_prior = -_SMOOTHER * np.log1p((2 * frequencies * gap / np.pi) ** 2)
         log_prior -= special.logsumexp(log_prior) + np.log(len(_SIZES))
         # Pseudo-observations z = root' coefficients + unit noise carry the same information.
         values, vectors = np.linalg.eigh(information)
         informed = values > 1e-13 * values[-1]
         root = vectors[:, informed] * np.sqrt(values[informed])
         z, count = vectors[:, informed].T @ score / np.sqrt(values[informed]), root.shape[1]
-        seen, common = square * root.T @ shapes @ root, root.T @ shared @ root
+        projected, common = square * root.T @ shapes @ root, root.T @ shared @ root
         common += np.diag(1 + 1e-12 * np.diag(common))
 
         def log_likelihoods(which: Ints, sizes: Floats) -> Floats:
             """Bordering each covariance with z makes one Cholesky factor give both terms of the likelihood."""
             bordered = np.empty((len(which), count + 1, count + 1))
             bordered[:, :count, :count] = (
-                sizes[:, None, None] * seen[which] * (1 + 1e-12 * np.eye(count)) + common
+                sizes[:, None, None] * projected[which] * (1 + 1e-12 * np.eye(count)) + common
             )
             bordered[:, count, :count] = bordered[:, :count, count] = z
             bordered[:, count, count] = 2 * z @ z + 1
