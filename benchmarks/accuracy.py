@@ -82,9 +82,7 @@ def held_out(task):
 
 
 if __name__ == "__main__":
-    tasks = [
-        (method, name, seed) for method in METHODS for name in EVERY for seed in range(20)
-    ]
+    tasks = [(method, name, seed) for method in METHODS for name in EVERY for seed in range(20)]
     ours = pd.DataFrame(in_processes(one_draw, tasks)).groupby(["method", "design"], sort=False).mean()
     local, likelihood = ours.loc["local-linear"], ours.loc["likelihood"]
     peers = pd.read_csv(STORED / "peer_errors.csv", index_col=["peer", "design"])[ours.columns]

@@ -52,7 +52,9 @@ def beside_pca(table):
     return {
         "curves": "{} x {}".format(*table.shape),
         **{f"PC{k + 1}": res.eigenvalues.iloc[k] * (len(table) - 1) / singular[k] ** 2 for k in range(3)},
-        "least score correlation": min(abs(np.corrcoef(ours.iloc[:, k], scores[:, k])[0, 1]) for k in range(3)),
+        "least score correlation": min(
+            abs(np.corrcoef(ours.iloc[:, k], scores[:, k])[0, 1]) for k in range(3)
+        ),
         "gross errors": len(res.outliers),
     }
 

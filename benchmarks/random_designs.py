@@ -4,89 +4,14 @@ python benchmarks/random_designs.py [designs]
 """
 
 import sys
-import traceback
-import warnings
+from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-import fdastats
-from harness import FORMULA, METHODS, in_processes, show
+from harness import METHODS, in_processes, show
 
-
-def random_design(seed):
-    """2 to 60 subjects with 1 to 30 visits, with ties, gaps, outliers and extreme scales."""
-    rng = np.random.default_rng(seed)
-    n, most = (
-        int(np.exp(rng.uniform(np.log(2), np.log(61)))),
-        int(np.exp(rng.uniform(np.log(1.5), np.log(31)))),
-    )
-    subject = np.repeat(np.arange(n), rng.integers(rng.integers(1, most + 1), most + 1, n))
-    time = rng.uniform(size=len(subject)) ** rng.choice([1, 1, 3])
-    if rng.uniform() < 0.4:
-        time = np.round(time * (levels := rng.integers(1, 15))) / levels
-    if rng.uniform() < 0.2:
-        time += rng.uniform(0, 3) * (time > rng.uniform())
-    if rng.uniform() < 0.1:
-        time = 0.3 * time + rng.uniform(size=n)[subject]
-    value = rng.choice([0, 1, 100]) * np.sin(5 * time)
-    for k in range(rng.integers(0, 4)):
-        value += rng.standard_normal(n)[subject] * np.cos(np.pi * k * time)
-    value += rng.choice([0, 1e-6, 0.1, 1, 10]) * rng.standard_t(rng.choice([1, 3, 100]), len(time))
-    value = np.round(value) if rng.uniform() < 0.15 else value
-    value = (value + rng.choice([0, 1e6])) * 10.0 ** rng.integers(-12, 13)
-    time = (time + rng.choice([0, 2452450])) * 10.0 ** rng.integers(-9, 10)
-    return pd.DataFrame(
-        {"subject": subject, "time": time, "value": value, "x": rng.standard_normal(len(time))}
-    )
-
-
-def outputs(method, data, seed):
-    if method in METHODS:
-        res = fdastats.FPCA.from_formula(FORMULA + " + x" * (seed % 5 == 0), data).fit(method, n_jobs=1)
-        res.summary().as_text()
-        limits = res.get_prediction().summary_frame(), res.bands("mean", simultaneous=True), res.conf_int()
-        return (
-            res.mean,
-            res.covariance,
-            res.eigenfunctions,
-            res.scores,
-            res.sigma2_estimates,
-            res.bse,
-            res.llf,
-            *limits,
-        )
-    model = fdastats.Smooth.from_formula("value ~ curve(time, subject)", data)
-    fit = model.fit(n_jobs=1) if method == "Smooth" else model.fit_local(n_jobs=1)
-    fit.summary().as_text()
-    return fit.curves(), fit.fittedvalues, fit.df, fit.sse
-
-
-def outcome(task):
-    method, seed = task
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        try:
-            finite = all(
-                np.isfinite(np.asarray(part, dtype=float)).all()
-                for part in outputs(method, random_design(seed), seed)
-            )
-            result = "finite" if finite else "FAILED: not finite"
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            ours = (
-                type(error) is ValueError and "fdastats" in frame.filename and frame.line.startswith("raise")
-            )
-            result = "refused" if ours else f"FAILED: {type(error).__name__} in {frame.name}"
-    if result == "finite" and caught:
-        name = caught[0].category.__name__
-        result = (
-            "finite, with a ConvergenceWarning" if name == "ConvergenceWarning" else f"FAILED: {caught[0]}"
-        )
-    if "FAILED" in result:
-        print(method, seed, result, file=sys.stderr)
-    return {"method": method, "outcome": result}
-
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from random_studies import outcome
 
 if __name__ == "__main__":
     seeds = range(int(sys.argv[1]) if len(sys.argv) > 1 else 2000)

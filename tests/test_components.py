@@ -54,18 +54,6 @@ def test_scores_are_conditional_on_the_reported_components(method):
         )
 
 
-def test_likelihood_scores_are_conditional_on_the_fitted_loadings():
-    data = paper(50, visits=simulate.uniform_visits(1, 12))
-    res = exact_at_visits(data, "likelihood")
-    loadings = pd.DataFrame(res._fit.estimate.model.loadings(res._fit.points), res.grid)
-    projection = res.eigenfunctions.to_numpy().T * trapezoid_weights(res.grid) @ loadings.to_numpy()
-    for label, rows in data.groupby("subject"):
-        own, residuals = on_times(loadings, rows["time"]), subject_model(res, rows)[0]
-        gain = projection @ own.T @ np.linalg.inv(own @ own.T + res.sigma2 * np.eye(len(rows)))
-        close(res.scores.loc[label], gain @ residuals)
-        close(res.score_covariances().loc[label], (projection - gain @ own) @ projection.T)
-
-
 def test_integral_scores_are_the_trapezoid_rule_and_agree_with_conditional_ones_when_dense(method):
     data = paper(30, visits=np.linspace(0, 1, 401))
     res = exact_at_visits(data, method, score_method="integral")

@@ -89,7 +89,8 @@ def test_the_sandwich_of_two_groups_is_welchs_test():
         stats.ttest_ind(levels[:6], levels[6:], equal_var=False).statistic, rel=0.02
     )
     assert res.df_effects["x"] == pytest.approx(
-        (1 / 6 + 1 / 24) ** 2 / (1 / (36 * 5) + 1 / (576 * 23)), rel=0.1)
+        (1 / 6 + 1 / 24) ** 2 / (1 / (36 * 5) + 1 / (576 * 23)), rel=0.1
+    )
 
 
 def test_a_truncated_fit_has_the_likelihood_of_a_model_of_that_rank(method):

@@ -76,7 +76,9 @@ def test_a_loading_is_not_bent_to_one_subjects_readings():
     errors = []
     for seed in range(10):
         data = study(seed, 40, 4, eigenvalues=(1, 0))
-        data["value"] += (data["subject"] == 1) * (6 + 2.5 * np.random.default_rng(seed).standard_normal(len(data)))
+        data["value"] += (data["subject"] == 1) * (
+            6 + 2.5 * np.random.default_rng(seed).standard_normal(len(data))
+        )
         errors.append(rms((fit(data, robust=False).fittedvalues - data["true"])[data["subject"] != 1]))
     assert np.mean(errors) < 0.285
 

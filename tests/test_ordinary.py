@@ -122,9 +122,7 @@ def test_changing_noise_gives_no_false_component_and_limits_that_hold_in_each_ha
     shares = []
     for seed in range(4):
         res = fit(data := study(seed, visits=visits, noise=lambda rng, t, x: rng.normal(0, sd(t, x))))
-        assert (
-            res.n_components == 2 and np.corrcoef(res.noise_sd, sd(data["time"], data["true"]))[0, 1] > 0.7
-        )
+        assert res.n_components == 2 and np.corrcoef(res.noise_sd, sd(data["time"], data["true"]))[0, 1] > 0.7
         shares.append(covered(res, data).groupby(data[half] > data[half].median()).mean())
     assert 0.92 < np.mean(shares, axis=0).min() < 0.98
 
@@ -272,7 +270,11 @@ def rough(rng, time):
 
 def test_a_jump_of_varying_height_is_resolved_and_not_taken_for_noise():
     rng, time = np.random.default_rng(1), np.linspace(0, 1, 100)
-    values = 10 * rng.normal(size=(40, 1)) * (time > 0.5) + rng.normal(size=(40, 1)) + 0.3 * rng.normal(size=(40, 100))
+    values = (
+        10 * rng.normal(size=(40, 1)) * (time > 0.5)
+        + rng.normal(size=(40, 1))
+        + 0.3 * rng.normal(size=(40, 100))
+    )
     res = fdastats.FPCA.from_wide(pd.DataFrame(values, columns=time)).fit()
     assert rms(res.resid) < 0.4 and res.outliers.empty
 

@@ -1,6 +1,6 @@
 """Eigenpairs of a covariance, by the trapezoid rule on a grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -46,6 +46,10 @@ class Components:
         return cls(
             grid, spectrum, functions, (root * loadings(grid.points)).T @ (root * functions(grid.points))
         )
+
+    def for_loadings(self, loadings: Spline) -> "Components":
+        """The same components, for a model with other loadings."""
+        return replace(self, projection=loadings(self.grid.points).T @ self.duals)
 
     @property
     def eigenvalues(self) -> Floats:

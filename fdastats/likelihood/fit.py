@@ -122,6 +122,8 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
     edf, learned = _effective_df(state), predicted * grid.weights.sum() / components.eigenvalues
     component_df = np.r_[edf[1:], (np.arange(len(learned)) + learned * learned[::-1].cumsum()[::-1])[rank:]]
     others = edf[0] + len(model.effects) + covariance.vector.size - covariance.loadings.values.size
+    if not covariance.serial.kinds:  # a serial term keeps its form, since it also describes unseen subjects
+        model, components = replace(model, loadings=spread), components.for_loadings(spread)
     between = np.vdot(design.gram, covariance.matrix) or 1
     return LikelihoodEstimate(
         model,

@@ -118,7 +118,9 @@ def curve_halvings(design: Design, residuals: Floats, is_rough: bool) -> Ints:
         has_peak = np.diff(np.searchsorted(design.mean_basis.breaks, breaks + _CLOSEST / 9)) > 1
         has_peak &= has_peak.mean() < 0.5 or noise.max() > _NOISIER**2 * noise.min()
         is_dense = np.bincount(cell // 4, minlength=len(z)) > _DENSE * sample.n_subjects
-        need = noise * (has_peak | (is_dense & divisible & (is_rough | (noise > _NOISIER * np.median(noise)))))
+        need = noise * (
+            has_peak | (is_dense & divisible & (is_rough | (noise > _NOISIER * np.median(noise))))
+        )
         need *= need > need.max() / _NOISIER**3
     worst = np.argsort(-need, kind="stable")[: max(_most_splines(sample) - len(basis), 0)]
     return np.isin(np.arange(len(z)), worst[need[worst] > 0]).astype(np.intp)

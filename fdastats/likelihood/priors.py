@@ -70,7 +70,9 @@ def log_time(basis: BSpline, time: Floats) -> Floats:
     return np.log1p(stretch * (time - low) / (high - low)) / np.log1p(stretch)
 
 
-def process(basis: BSpline, correlation: Correlation, length: float | Floats, in_logs: bool = False) -> Floats:
+def process(
+    basis: BSpline, correlation: Correlation, length: float | Floats, in_logs: bool = False
+) -> Floats:
     """The covariance of the coefficients of a stationary process's interpolant, for each length scale."""
     sites = log_time(basis, basis.sites) if in_logs else basis.sites
     distance = np.abs(sites[:, None] - sites) / np.asarray(length)[..., None, None]

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -154,27 +155,25 @@ class State:
     def _along(self, step: Floats, promised: float) -> "State | None":
         """A better state along a step: nearer if the step overshoots, further if it falls well short."""
         old = self.covariance
-
         loadings = old.loadings.values
         change, duals = old.at(step).loadings.values, loadings @ self.design.gram
         mixing = Cholesky.of(duals @ loadings.T).solve(duals @ change.T).T.clip(-2, 2)
 
-        def at(length: float) -> State:
-            # Precise curves fix the loadings' span far more tightly than their mixing within it. So the
-            # span is moved first and then mixed, which keeps the one step from spoiling the other.
+        def at(length: float, mixing: Floats) -> State:
             moved = loadings + length * (change - mixing @ loadings)
             variances = old.at(old.vector + min(length, 1) * step)
             return self.moved(variances.with_loadings(moved + length * mixing @ moved))
 
-        reach = 3 * (
-            1 + np.abs(old.vector).max()
-        )  # no step takes a parameter far beyond the size of the rest
-        for length in reach / max(np.abs(step).max(), reach) * 0.4 ** np.arange(8):
-            trial = at(length)
+        # Precise curves fix the loadings' span far more tightly than their mixing within it, so the span is
+        # moved first and then mixed. Where the priors are the tighter, a straight step does better.
+        reach = 3 * (1 + np.abs(old.vector).max())  # no parameter goes far beyond the size of the rest
+        lengths = reach / max(np.abs(step).max(), reach) * 0.4 ** np.arange(8)
+        for length, mixed in product(lengths, (mixing, 0 * mixing)):
+            trial = at(length, mixed)
             if trial.objective > self.objective:
                 # The slope and the gain fix a parabola, whose top is at this multiple of the step.
                 top = 1 / max(2 - (trial.objective - self.objective) / max(promised, 1e-300), 0.125)
-                further = at(top) if length == 1 and not 0.6 < top < 2 else trial
+                further = at(top, mixed) if length == 1 and not 0.6 < top < 2 else trial
                 return max(trial, further, key=lambda state: state.objective)
         return None
 

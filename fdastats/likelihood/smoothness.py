@@ -52,12 +52,16 @@ def mean_prior(marginal: Marginal, final: bool = False) -> Prior:
     rough = process(design.mean_basis, matern52, 0.05) * design.total[-1, -1] / design.count
     pilot = rough @ np.linalg.solve(information @ rough + np.eye(len(rough)), score)
     shared = np.full(information.shape, 100 * (1 + pilot.mean() ** 2))
-    choice = Choice.of(design.mean_basis, information, score, float(pilot.var()), shared, design.sample.distinct_times)
+    choice = Choice.of(
+        design.mean_basis, information, score, float(pilot.var()), shared, design.sample.distinct_times
+    )
     for _ in range(_MOST_CYCLES if len(design.mean_basis) > FINE else 0):
         if (cycle := _cycle(design.mean_basis, information, score, shared)) is None:
             break
         shared = shared + cycle
-        cyclic = Choice.of(design.mean_basis, information, score, float(pilot.var()), shared, design.sample.distinct_times)
+        cyclic = Choice.of(
+            design.mean_basis, information, score, float(pilot.var()), shared, design.sample.distinct_times
+        )
         if cyclic.log_evidence < choice.log_evidence + np.log(len(information)):
             break
         choice = cyclic
@@ -99,6 +103,11 @@ def loading_prior(state: State, k: int) -> Prior:
     dispersion = max(at.kurtosis[k] / 3, 1)
     information, score = information / dispersion, score / dispersion
     choice = Choice.of(
-        state.design.basis, information, score, square, _MIXING * others.T @ others, state.design.sample.distinct_times
+        state.design.basis,
+        information,
+        score,
+        square,
+        _MIXING * others.T @ others,
+        state.design.sample.distinct_times,
     )
     return choice.prior
