@@ -2,6 +2,7 @@
 
 from fdastats import basis, simulate
 from fdastats.basis.curves import Curves, CurvesPCA
+from fdastats.models.fpca.contrasts import Contrast
 from fdastats.models.fpca.inference import BootstrapResults
 from fdastats.models.fpca.model import FPCA, convergence_rates
 from fdastats.models.fpca.results import FPCAResults
@@ -14,6 +15,7 @@ __version__ = "0.1.0"
 __all__ = [
     "FPCA",
     "BootstrapResults",
+    "Contrast",
     "Curves",
     "CurvesPCA",
     "FPCAResults",

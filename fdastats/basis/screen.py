@@ -190,7 +190,7 @@ class Screen:
         edges = edges[:: -(-len(edges) // int(sample.visits.max()))]
         edges = edges[1:] - 1e-6 * np.diff(edges)  # clear of the rounding in scheduled times
         screen = cls(GrossErrors(step), typical, found.bending, pace, edges, np.ones(len(edges) + 1))
-        relative = pd.Series(found.squares / (found.own(typical) + 1e-300))
+        relative = pd.Series(found.squares / (found.own(typical) + 1e-20 * found.squares + 1e-300))
         owner = sample.per_row(np.arange(wanted))
         cells = relative.groupby([np.searchsorted(edges, sample.time), owner]).max().groupby(level=0)
         # Shared means in two curves at least, and in a quarter of them. Noise alone leaves this below 2.

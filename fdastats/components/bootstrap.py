@@ -11,10 +11,10 @@ from fdastats.data.sample import Sample
 
 def resample(
     sample: Sample, estimate: Estimate, reps: int, rng: np.random.Generator
-) -> tuple[Floats, Floats, Floats, int]:
-    """The params, means and eigenfunctions of each refit, and how many resamples were drawn again."""
+) -> tuple[Floats, Floats, Floats, Floats, int]:
+    """The params, means, eigenfunctions and effect curves of each refit, and how many resamples were drawn again."""
     points, duals = estimate.components.grid.points, estimate.components.duals[:, : estimate.retained]
-    params, means, functions, redrawn = [], [], [], 0
+    params, means, functions, effects, redrawn = [], [], [], [], 0
     for _ in progress("Bootstrap", range(reps)):
         while (refit := _refit(sample, estimate, rng)) is None:
             redrawn += 1
@@ -28,9 +28,10 @@ def resample(
         overlap = duals.T @ found
         rows, match = linear_sum_assignment(-np.abs(overlap))
         params.append(np.r_[model.effects, refit.components.eigenvalues[match], model.family.sigma2])
-        means.append(model.population(points, estimate.model.covariate_means))
+        means.append(model.fixed.curve(1, estimate.model.covariate_means - model.covariate_means)(points))
+        effects.append(model.varying(points) if model.varying else np.empty((len(points), 0)))
         functions.append(found[:, match] * np.copysign(1, overlap[rows, match]))
-    return np.array(params), np.array(means), np.array(functions), redrawn
+    return np.array(params), np.array(means), np.array(functions), np.array(effects), redrawn
 
 
 def _refit(sample: Sample, estimate: Estimate, rng: np.random.Generator) -> Estimate | None:

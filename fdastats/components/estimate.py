@@ -8,6 +8,7 @@ import numpy as np
 
 from fdastats._types import Floats, Ints
 from fdastats.basis.pca import count_for
+from fdastats.components.contrasts import VaryingErrors
 from fdastats.components.eigenpairs import Components
 from fdastats.components.family import Readings
 from fdastats.components.functions import Grid, Spline
@@ -54,6 +55,8 @@ class Uncertainty:
         What each variance may hold in a heavy tail that a sample of this size seldom shows.
     selection : float
         The p-value for the readings that were seen averaging what the mean says of everyone.
+    varying : VaryingErrors or None
+        Those of any effect curves.
     """
 
     params: Floats
@@ -69,6 +72,7 @@ class Uncertainty:
     unidentified: float = 0.0
     unseen: Floats | float = 0.0
     selection: float = np.nan
+    varying: VaryingErrors | None = None
 
 
 @dataclass(frozen=True)

@@ -33,17 +33,18 @@ def variance_limits(estimate: Floats, corrected: Floats, margin: Floats) -> tupl
 
 
 def band(
-    estimate: Floats, corrected: Floats, errors: Floats, dof: float, alpha: float, simultaneous: bool
+    estimate: Floats, corrected: Floats, errors: Floats, dof: Floats | float, alpha: float, simultaneous: bool
 ) -> tuple[Floats, Floats]:
     """Limits around the bias-corrected curve, stretched where need be to hold the estimate too.
 
-    `errors` is times by deviations.
+    `errors` is times by deviations, and `dof` may differ between the times.
     """
     se = np.sqrt((errors**2).sum(axis=1))
+    if simultaneous and (varies := se > 1e-9 * se.max()).any():
+        length = np.linalg.norm(np.diff(errors[varies].T / se[varies], axis=1), axis=0).sum()
+        typical = stats.hmean(np.broadcast_to(dof, se.shape)[varies])
+        alpha = 2 * stats.t.sf(_tube_quantile(length, typical, alpha), typical)
     critical = stats.t.isf(alpha / 2, dof)
-    if simultaneous:
-        directions = errors.T / np.where(se > 0, se, 1)
-        critical = _tube_quantile(np.linalg.norm(np.diff(directions, axis=1), axis=0).sum(), dof, alpha)
     return np.minimum(corrected - critical * se, estimate), np.maximum(corrected + critical * se, estimate)
 
 

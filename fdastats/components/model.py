@@ -22,6 +22,32 @@ def pieces_for(sample: Sample, rank: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
+class Fixed:
+    """The fixed part of a model: the mean, the constant effects, and the effect curves on the mean's basis.
+
+    All three may have one further axis, such as one over their errors.
+    """
+
+    mean: Spline
+    effects: Floats
+    varying: Spline | None = None
+
+    def offsets(self, time: Floats, centred: Floats) -> Floats:
+        """What these centred covariates add to the mean at each row."""
+        constant = centred[..., : len(self.effects)] @ self.effects
+        if self.varying is None:
+            return constant
+        return constant + np.einsum("ij,ij...->i...", centred[:, len(self.effects) :], self.varying(time))
+
+    def curve(self, of_mean: float, centred: Floats) -> Spline:
+        """`of_mean` times the mean, plus the effects of one row of centred covariates."""
+        coefficients = of_mean * self.mean.coefficients + centred[: len(self.effects)] @ self.effects
+        if self.varying:
+            coefficients += np.tensordot(centred[len(self.effects) :], self.varying.coefficients, (0, 1))
+        return self.mean.like(coefficients)
+
+
+@dataclass(frozen=True)
 class LatentModel:
     """A subject's curve is the mean, plus the covariates' effects, plus the loadings times a standard
     normal vector z. The family says how readings scatter about it.
@@ -30,6 +56,8 @@ class LatentModel:
     ----------
     mean : Spline
         With the covariates at `covariate_means`.
+    effects, varying : array, Spline or None
+        The constant effects of the first covariates, and the effect curves of the rest.
     """
 
     mean: Spline
@@ -37,6 +65,11 @@ class LatentModel:
     covariate_means: Floats
     loadings: Spline
     family: Gaussian
+    varying: Spline | None = None
+
+    @property
+    def fixed(self) -> Fixed:
+        return Fixed(self.mean, self.effects, self.varying)
 
     @property
     def rank(self) -> int:
@@ -44,10 +77,7 @@ class LatentModel:
 
     def population(self, time: Floats, covariates: Floats) -> Floats:
         """The expected value at each row, for an average subject."""
-        expected = self.mean(time)
-        if len(self.effects):
-            expected += (covariates - self.covariate_means) @ self.effects
-        return expected
+        return self.mean(time) + self.fixed.offsets(time, covariates - self.covariate_means)
 
     def noise_variance(self, time: Floats, curve: Floats) -> Floats:
         """Of a reading at each time, where its subject's curve has that value."""
@@ -58,7 +88,7 @@ class LatentModel:
 
     def unweighed(self, part: Sample) -> Readings:
         """A run of subjects' readings, all trusted, and with the noise variance of their times."""
-        offsets = (part.covariates - self.covariate_means) @ self.effects
+        offsets = self.fixed.offsets(part.time, part.covariates - self.covariate_means)
         rows = part.with_values(part.value - self.mean(part.time) - offsets)
         return Readings(
             rows, self.loadings(part.time), offsets, self.family.variance(part.time), np.ones(part.n_rows)

@@ -108,10 +108,19 @@ class PredictionErrors:
         model, error, grid = self.estimate.model, self.error, self.estimate.components.grid
         errors, offsets = error.mean_errors(grid.points), covariates - model.covariate_means
         own = (errors**2).sum(axis=1) + (error.mean(grid.points) - model.mean(grid.points)) ** 2
-        effects = offsets @ (error.effect_errors @ error.effect_errors.T)
+        constant = offsets[:, : len(model.effects)]
+        effects = constant @ (error.effect_errors @ error.effect_errors.T)
         if len(model.effects):
             effects += 2 * grid.at(time, errors @ error.effect_errors.T)
-        return (grid.at(time, own) + np.einsum("ij,ij->i", effects, offsets)).clip(0)
+        total = grid.at(time, own) + np.einsum("ij,ij->i", effects, constant)
+        if error.varying and error.varying.errors.varying:
+            curves = error.varying.errors.varying(grid.points)
+            for k, own_errors in enumerate(curves.swapaxes(0, 1), len(model.effects)):
+                among = np.einsum("te,tke->tk", own_errors, curves)
+                shared = grid.at(time, np.column_stack([2 * own_errors @ error.effect_errors.T, among]))
+                with_mean = 2 * grid.at(time, (own_errors * errors).sum(axis=1))
+                total += offsets[:, k] * (with_mean + np.einsum("ij,ij->i", shared, offsets))
+        return total.clip(0)
 
     def between_subjects(self, time: Floats) -> Floats:
         """The variance of a new subject's curve around the population's."""

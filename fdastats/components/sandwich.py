@@ -35,8 +35,10 @@ class Sandwich:
     counts: Floats
 
     @classmethod
-    def of(cls, runs: Iterable[tuple[Floats, Floats]], total: Floats, modelled: Floats) -> "Sandwich":
-        """From each subject's information and score in a regression whose `total` information is given.
+    def of(
+        cls, runs: Iterable[tuple[Floats, Floats]], total: Floats, total_score: Floats, modelled: Floats
+    ) -> "Sandwich":
+        """From each subject's information and score in a regression whose totals are given.
 
         The scores of the regression's first columns must be the subjects' influences on the effects.
         """
@@ -47,7 +49,8 @@ class Sandwich:
         observed, expected, n = np.zeros((size, size)), np.zeros((size, size)), 0
         shares, leverages = np.empty((0, size, size)), np.empty(0)
         for information, score in runs:
-            hat, score = white.T @ information @ white, score @ white
+            hat = white.T @ information @ white
+            score = score @ white - hat @ (total_score @ white)  # at the regression's own optimum
             leverage = np.sqrt(np.einsum("iab,iab->i", hat, hat))
             adjusted, large = score + np.einsum("iab,ib->ia", hat, score) / 2, leverage > _SERIES_LEVERAGE
             own, turn = np.linalg.eigh(hat[large])
@@ -75,6 +78,15 @@ class Sandwich:
             covariance, modelled, shares, np.append(leverages, 0), np.append(np.ones(len(leverages)), rest)
         )
 
+    def dof(self, contrasts: Floats) -> Floats:
+        """The degrees of freedom of each contrast on its own: `test`'s, for many at once."""
+        used = np.flatnonzero(contrasts.any(axis=0))
+        rows = contrasts[:, used] / (np.abs(contrasts).max(axis=1, keepdims=True, initial=0) + 1e-300)
+        count = np.einsum("ka,ka->k", rows @ self.modelled[np.ix_(used, used)], rows)
+        shares = np.einsum("ika,ka->ik", rows @ self.shares[:, used[:, None], used], rows) / (count + 1e-300)
+        ties = shares**2 / np.maximum(1 - self.leverages, _UNSEEN)[:, None]
+        return 1 / np.maximum(self.counts @ (shares**2 - ties**2) + (self.counts @ ties) ** 2, 1e-300)
+
     def test(self, contrasts: Floats, deviations: Floats) -> tuple[float, float, float]:
         """F and its two degrees of freedom, for contrasts of the effects that deviate so far from their nulls.
 
@@ -84,8 +96,14 @@ class Sandwich:
         scale = np.sqrt(np.einsum("ia,ab,ib->i", contrasts, self.modelled, contrasts))[:, None]
         values, vectors = np.linalg.eigh(contrasts / scale @ self.modelled @ (contrasts / scale).T)
         white = (vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10]) / scale).T
-        count, used = len(white), np.flatnonzero(contrasts.any(axis=0))
-        rows = white @ contrasts[:, used]
+        return self.test_sum(white @ contrasts, white @ deviations)
+
+    def test_sum(self, contrasts: Floats, deviations: Floats) -> tuple[float, float, float]:
+        """`test` by the plain sum of squared deviations, so that the contrasts' sizes weigh them."""
+        used = np.flatnonzero(contrasts.any(axis=0))
+        rows = contrasts[:, used]
+        modelled = rows @ self.modelled[np.ix_(used, used)] @ rows.T
+        count = np.trace(modelled) + 1e-100
         observed = rows @ self.covariance[np.ix_(used, used)] @ rows.T
         shares = rows @ self.shares[:, used[:, None], used] @ rows.T
         # The variance of the sandwich: each subject's own, and that of the fit, which ties their residuals.
@@ -96,5 +114,10 @@ class Sandwich:
         )
         noise = (own + self.counts @ np.einsum("iaa->i", shares) ** 2 + 2 * tied) / count**2
         spread = (observed**2).sum() / np.trace(observed) ** 2 - noise
-        statistic = ((white @ deviations) ** 2).sum() / np.trace(observed)
-        return float(statistic), 1 / max(spread, 1 / count), float(count**2 / max(own + tied, 1e-300))
+        statistic = (deviations**2).sum() / np.trace(observed)
+        squares = (modelled**2).sum()
+        return (
+            float(statistic),
+            1 / max(spread, squares / count**2),
+            float(count**2 / max(own + tied, 1e-300)),
+        )

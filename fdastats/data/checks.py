@@ -6,6 +6,7 @@ from scipy import linalg, sparse
 from fdastats._types import Floats
 from fdastats.data.sample import Sample
 from fdastats.data.study import Reader
+from fdastats.data.terms import VARYING_ADVICE
 
 
 def check_sample(sample: Sample, reader: Reader) -> None:
@@ -49,7 +50,8 @@ def _check_covariates(sample: Sample, reader: Reader) -> None:
     if (of_time := np.diag(gram) < 1e-5).any():
         raise ValueError(
             f"The covariate(s) {names[of_time].tolist()} are a function of {reader.axis.name!r}, which the "
-            "mean curve already describes. Remove them; an interaction with a group may stay."
+            "mean curve already describes. Remove them; an interaction with a group may stay. "
+            + VARYING_ADVICE
         )
     values, vectors = linalg.eigh(gram / np.sqrt(np.outer(np.diag(gram), np.diag(gram))))
     if values[0] < 1e-10:

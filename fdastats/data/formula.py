@@ -1,10 +1,9 @@
-"""Formulas: with `expression`, the only code that touches patsy.
+"""Formulas: with `terms` and `expression`, the only code that touches patsy.
 
 patsy parses the formula, runs its stateful transforms and chooses the contrasts. What it learns is
 kept in plain records, so a saved model reads new rows without the training data.
 """
 
-import ast
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,11 +15,23 @@ import pandas as pd
 import patsy
 import patsy.builtins
 
-from fdastats._options import MAX_COVARIATES, is_count
+from fdastats._options import MAX_COVARIATES, MAX_VARYING, is_count
 from fdastats._types import Floats
 from fdastats.data.columns import NotNumbers, as_column, kind_of, refuse_infinite, to_floats
 from fdastats.data.expression import Categories, Expression, looks_numeric, numpy_backed
 from fdastats.data.frames import Table
+from fdastats.data.terms import Term, Terms
+
+_MOST_GROUPS = 6  # a varying covariate with more values is shown at its 10th, 50th and 90th centiles
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Where a term stands in the design, where the terms within it do, and whether its effect `varies`."""
+
+    own: list[int]
+    within: list[int]
+    varies: bool
 
 
 @dataclass
@@ -57,11 +68,16 @@ class Formula:
         `subject` is None for a single series.
     factors : dict
         The covariates' expressions, by their code.
-    terms : list of list of str
-        The codes of the factors that each covariate term multiplies.
+    terms, varying : list of Term
+        The covariates' terms, and the last of them, whose effects change over time.
     names, levels, blocks
         Set by `learn_covariates`: the design's column names, the levels of each categorical factor,
         and for each block of columns its (factor, contrast matrix or None) pairs.
+    averages, groups : dict
+        Set likewise: each factor's average (for categories, their shares), and values that stand for
+        each varying one.
+    timed : list of str
+        The factors of interactions that are functions of time.
     """
 
     text: str
@@ -69,42 +85,27 @@ class Formula:
     time: Expression
     subject: Expression | None
     factors: dict[str, Expression]
-    terms: list[list[str]]
+    terms: list[Term]
+    varying: list[Term] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     levels: dict[str, list[Any]] = field(default_factory=dict)
     blocks: list[list[tuple[str, Floats | None]]] = field(default_factory=list)
+    averages: dict[str, Floats] = field(default_factory=dict)
+    groups: dict[str, list[Any]] = field(default_factory=dict)
+    timed: list[str] = field(default_factory=list)
 
     @classmethod
     def parse(cls, text: str, special: str, available: Table, namespace: Any) -> "Formula":
         """Split `text` into its response, the arguments of the `special` term, and covariates."""
-        usage = f"Write 'value ~ {special}(time, subject)'" + (
-            ", with any covariates added by '+'." if special == "fpc" else f" or 'value ~ {special}(time)'."
-        )
-        try:
-            description = patsy.ModelDesc.from_formula(str(text))
-            codes = [[factor.code for factor in term.factors] for term in description.rhs_termlist]
-            holding = [term for term in codes if any(_calls(code, special) for code in term)]
-            responses = [factor.code for term in description.lhs_termlist for factor in term.factors]
-            ast.parse("\n".join(responses))
-        except (patsy.PatsyError, SyntaxError) as error:
-            reason = error.message if isinstance(error, patsy.PatsyError) else error.msg
-            raise ValueError(f"The formula {text!r} cannot be parsed: {reason}. {usage}") from None
-        if len(responses) != 1:
-            raise ValueError(f"The formula {text!r} needs exactly one response before '~'. {usage}")
-        arguments = _arguments(holding[0][0], special) if len(holding) == len(holding[0:1]) == 1 else {}
-        if "time" not in arguments or len(holding[0]) > 1 or (special == "fpc" and len(arguments) < 2):
-            raise ValueError(
-                f"The formula {text!r} needs exactly one {special}(time, subject) term, on its own and "
-                f"in no interaction. {usage}"
-            )
+        terms = Terms.parse(text, special)
 
         def expression(code: str) -> Expression:
             return Expression.parse(code, available, namespace)
 
-        terms = [term for term in codes if term and term != holding[0]]
-        subject = expression(arguments["subject"]) if "subject" in arguments else None
-        factors = {code: expression(code) for term in terms for code in term}
-        return cls(text, expression(responses[0]), expression(arguments["time"]), subject, factors, terms)
+        value, time = expression(terms.response), expression(terms.arguments["time"])
+        subject = expression(terms.arguments["subject"]) if "subject" in terms.arguments else None
+        factors = {code: expression(code) for term in terms.covariates for code in term}
+        return cls(text, value, time, subject, factors, terms.covariates, terms.varying)
 
     @property
     def expressions(self) -> list[Expression]:
@@ -124,31 +125,58 @@ class Formula:
             columns[max(found, key=len) if found else self._term_holding(name)].append(k)
         return {term: at for term, at in columns.items() if at}
 
+    @property
+    def structure(self) -> dict[str, Columns]:
+        """How the terms stand to one another."""
+        columns, factors = self.term_columns, {":".join(term): term for term in self.terms}
+        return {
+            name: Columns(
+                own,
+                [k for other, at in columns.items() if set(factors[other]) < set(factors[name]) for k in at],
+                factors[name] in self.varying,
+            )
+            for name, own in columns.items()
+        }
+
+    @property
+    def constant_names(self) -> list[str]:
+        """The design's first columns, whose effects are the same at all times."""
+        varying = sum(len(term.own) for term in self.structure.values() if term.varies) if self.varying else 0
+        return self.names[: len(self.names) - varying]
+
     def _term_holding(self, name: str) -> str:
         return ":".join(max(self.terms, key=lambda term: (sum(code in name for code in term), -len(term))))
 
-    def learn_covariates(self, columns: Table, n_rows: int) -> Floats:
+    def learn_covariates(self, columns: Table, time: Floats) -> Floats:
         """Fix levels and contrasts from the training rows, and return their design."""
         if not self.terms:
-            return np.empty((n_rows, 0))
+            return np.empty((len(time), 0))
         values = {code: _typed(factor.learn(columns), factor.name) for code, factor in self.factors.items()}
         self.levels = {code: _levels(v, code) for code, v in values.items() if isinstance(v, Categories)}
+        self.averages = {code: self._average(code, value) for code, value in values.items()}
+        self.groups = {code: self._groups(code, values[code]) for term in self.varying for code in term}
+        interacting = dict.fromkeys(code for term in self.terms if len(term) > 1 for code in term)
+        self.timed = [code for code in interacting if self._is_timed(code, values[code], time)]
         prototypes = {code: _Prototype(code, self._prototype(code, value)) for code, value in values.items()}
-        # The mean curve absorbs the intercept, so contrasts are always chosen as if there were one.
-        terms = [patsy.INTERCEPT, *(patsy.Term([prototypes[code] for code in term]) for term in self.terms)]
+        # The mean curve absorbs the intercept and functions of time, so contrasts are chosen as if they were there.
+        terms = [patsy.Term([prototypes[code] for code in term]) for term in self.terms]
+        absorbed = [patsy.Term([prototypes[code] for code in self._absorbed(term)]) for term in self.terms]
+        every = list(dict.fromkeys([patsy.INTERCEPT, *absorbed, *terms]))
         try:
-            (design,) = patsy.design_matrix_builders([terms], lambda: iter([{}]), patsy.EvalEnvironment([]))
+            (design,) = patsy.design_matrix_builders([every], lambda: iter([{}]), patsy.EvalEnvironment([]))
         except (patsy.PatsyError, TypeError, IndexError) as error:
             raise ValueError(f"The covariates of {self.text!r} cannot be coded: {error}") from None
-        self.names = design.column_names[1:]
-        check_covariate_count(len(self.names), "The formula")
+        varying = terms[len(terms) - len(self.varying) :]
+        ordered = sorted((term for term in design.terms if term in terms), key=varying.__contains__)
+        self.names = [name for term in ordered for name in design.column_names[design.term_slices[term]]]
         self.blocks = [
             [(f.code, getattr(block.contrast_matrices.get(f), "matrix", None)) for f in block.factors]
-            for term, blocks in design.term_codings.items()
-            if term.factors
-            for block in blocks
+            for term in ordered
+            for block in design.term_codings[term]
         ]
-        return self._design(values, n_rows)
+        check_covariate_count(len(self.names), "The formula")
+        self._check_varying()
+        return self._design(values, len(time))
 
     def covariates(self, columns: Table, n_rows: int) -> Floats:
         """The design of new rows, coded as the training rows were."""
@@ -158,6 +186,60 @@ class Formula:
         }
         return self._design(values, n_rows)
 
+    def setting(self, values: dict[str, Any]) -> Floats:
+        """The design's row at one value of each of some factors, with the others at their averages."""
+        typed = {code: _typed(v, code, categorical=code in self.levels) for code, v in values.items()}
+        for term in self.terms:
+            if set(term) & set(self.timed) and set(term) & set(values):
+                raise ValueError(
+                    f"The effect of {':'.join(term)!r} is not held as a curve. Test its coefficients with "
+                    "t_test, or put varying() in its place."
+                )
+        return self._design(typed, 1)[0]
+
+    def _check_varying(self) -> None:
+        if (count := len(self.names) - len(self.constant_names)) > MAX_VARYING:
+            raise ValueError(
+                f"varying() holds {count:,} columns, past the limit of {MAX_VARYING}. Merge rare levels, "
+                "or give some terms a constant effect."
+            )
+        for term in self.terms if self.varying else []:
+            untimed = set(term) - set(self.timed)
+            if len(untimed) < len(term) and any(untimed <= set(other) for other in self.varying):
+                raise ValueError(
+                    f"{':'.join(term)!r} is an interaction with time, which varying() already makes. "
+                    "Leave the time out of it, or remove the term."
+                )
+
+    def _is_timed(self, code: str, value: Any, time: Floats) -> bool:
+        """Whether a factor is worked out from the time alone, or is the same at each time of a schedule."""
+        if len(self.time.columns) == 1 and self.factors[code].columns == self.time.columns:
+            return True
+        numbers = pd.factorize(value.data)[0] if isinstance(value, Categories) else value
+        if len(numbers) != len(time):
+            return False
+        which, distinct = pd.factorize(time)
+        one_row = np.empty(len(distinct), np.intp)
+        one_row[which] = np.arange(len(time))
+        return 2 * len(distinct) <= len(time) and np.array_equal(numbers[one_row[which]], numbers)
+
+    def _absorbed(self, term: Term) -> Term:
+        """The part of an interaction that is a function of time, if the formula leaves that to the mean curve."""
+        part = [code for code in term if code in self.timed]
+        return [] if set(part) in map(set, self.terms) else part
+
+    def _average(self, code: str, value: Any) -> Floats:
+        if code not in self.levels:
+            return np.nan_to_num(value).mean(axis=0)
+        shares = value.data.value_counts(normalize=True).to_dict()
+        return np.array([shares[level] for level in self.levels[code]])
+
+    def _groups(self, code: str, value: Any) -> list[Any]:
+        if code in self.levels or value.shape[1] > 1:
+            return self.levels.get(code, [])
+        distinct = np.unique(value)
+        return (distinct if len(distinct) <= _MOST_GROUPS else np.quantile(value, [0.1, 0.5, 0.9])).tolist()
+
     def _prototype(self, code: str, value: Any) -> Any:
         if code not in self.levels:
             return np.zeros((1, value.shape[1]))
@@ -166,15 +248,26 @@ class Formula:
     def _design(self, values: dict[str, Any], n_rows: int) -> Floats:
         parts = [np.empty((n_rows, 0))]
         for block in self.blocks:
-            product = np.ones((n_rows, 1))
-            for code, contrast in block:
+            parts.append(self._product(block, values, n_rows))
+            # What multiplies a function of time is centred. Otherwise the penalised mean curve would be
+            # that of the reference level, and results would depend on which level that is.
+            if absorbed := self._absorbed([code for code, _ in block]):
+                parts[-1] -= self._product(block, {c: values[c] for c in absorbed if c in values}, n_rows)
+        return np.hstack(parts)
+
+    def _product(self, block: list[tuple[str, Floats | None]], values: dict[str, Any], n_rows: int) -> Floats:
+        """A block's columns. Factors that have no `values` are at their averages."""
+        product = np.ones((n_rows, 1))
+        for code, contrast in block:
+            if code not in values:
+                factor = (self.averages[code] if contrast is None else self.averages[code] @ contrast)[None]
+            else:
                 factor = values[code] if contrast is None else self._coded(code, values[code].data, contrast)
                 if len(factor) != n_rows:
                     raise ValueError(f"{code!r} gives {len(factor):,} entries for {n_rows:,} rows.")
-                # patsy's column order: the leftmost factor changes fastest.
-                product = (factor[:, :, None] * product[:, None, :]).reshape(n_rows, -1)
-            parts.append(product)
-        return np.hstack(parts)
+            # patsy's column order: the leftmost factor changes fastest.
+            product = (factor[:, :, None] * product[:, None, :]).reshape(n_rows, -1)
+        return product
 
     def _coded(self, code: str, column: pd.Series, contrast: Floats) -> Floats:
         codes, seen = pd.factorize(column)
@@ -201,21 +294,6 @@ def check_covariate_count(count: int, source: str) -> None:
             f"{source} gives {count:,} covariate columns, past the limit of {MAX_COVARIATES}. "
             "Merge rare levels, or leave out identifiers."
         )
-
-
-def _calls(code: str, function: str) -> bool:
-    nodes = ast.walk(ast.parse(code))
-    return any(isinstance(n, ast.Call) and getattr(n.func, "id", None) == function for n in nodes)
-
-
-def _arguments(code: str, function: str) -> dict[str, str]:
-    """The code of the `time` and `subject` arguments; empty unless `code` is just a valid call."""
-    match ast.parse(code, mode="eval").body:
-        case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords) if name == function:
-            given = dict(zip(("time", "subject"), args)) | {str(k.arg): k.value for k in keywords}
-            if len(given) == len(args) + len(keywords) and set(given) <= {"time", "subject"}:
-                return {role: ast.unparse(node) for role, node in given.items()}
-    return {}
 
 
 def _typed(value: Any, name: str, categorical: bool | None = None) -> Floats | Categories:

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -97,6 +98,21 @@ class Reader:
             )
         return by_subject.reindex(labels)
 
+    def setting(self, given: Any) -> Floats:
+        """The design's row for a mapping from columns to values. Other covariates are at their averages."""
+        factors = self.formula.factors
+        known = list(dict.fromkeys(name for factor in factors.values() for name in factor.columns))
+        if not isinstance(given, Mapping | pd.Series):
+            raise ValueError(f"Give covariates as a dict from any of {known} to a value, not {given!r}.")
+        for name, value in given.items():
+            one_of("A covariate", name, known)
+            if not pd.api.types.is_scalar(value) or pd.isna(value):
+                raise ValueError(f"Give {name!r} one value, not {value!r}.")
+        table = Table(pd.DataFrame([dict(given)]))
+        named = {code: f for code, f in factors.items() if any(name in given for name in f.columns)}
+        _check_scopes(list(named.values()), ["row"])
+        return self.formula.setting({code: factor(table) for code, factor in named.items()})
+
     def _long(self, data: Any) -> Table:
         frame = as_frame(data)
         if self.wide and self.value_name not in frame.columns:
@@ -108,14 +124,8 @@ class Reader:
         subject = formula.subject if with_subject else None
         wanted = [formula.time, subject, formula.value if with_value else None, *formula.factors.values()]
         needed = [expression for expression in wanted if expression]
-        for expression in needed:
-            # Visits come as whole subjects; rows to predict need not.
-            if expression.scope not in ("row", "subject" if with_value else "row"):
-                raise ValueError(
-                    f"{expression.code!r} depends on the other rows of its {expression.scope}, so new rows "
-                    "would not be read as the fit's were. Fit with center() or standardize(), which keep "
-                    "the training values, or work it out as a column beforehand."
-                )
+        # Visits come as whole subjects; rows to predict need not.
+        _check_scopes(needed, ["row", "subject"] if with_value else ["row"])
         usable = complete(table, needed)
         table, count = table.where(usable), int(np.count_nonzero(usable))
         if count == 0:
@@ -228,7 +238,7 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
         if n_rows < len(keep):
             table, time, value = table.where(keep), time[keep], value[keep]
             codes, labels = _renumbered(codes[keep], labels)
-        covariates = formula.learn_covariates(table, n_rows)
+        covariates = formula.learn_covariates(table, time)
         keep = np.isfinite(covariates.sum(axis=1))
         if keep.all():
             break
@@ -250,6 +260,16 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
         expression.learn_scope(table, codes)
     sample, order = Sample.from_rows(axis.to_unit(time), value, covariates, codes, len(labels))
     return Study(sample, labels, table.index, table.rows, order, n_missing, n_outside), Reader(formula, axis)
+
+
+def _check_scopes(expressions: list[Expression], allowed: list[str]) -> None:
+    for expression in expressions:
+        if expression.scope not in allowed:
+            raise ValueError(
+                f"{expression.code!r} depends on the other rows of its {expression.scope}, so new rows "
+                "would not be read as the fit's were. Fit with center() or standardize(), which keep "
+                "the training values, or work it out as a column beforehand."
+            )
 
 
 def _some_rows(count: int, given: Table, formula: Formula) -> int:

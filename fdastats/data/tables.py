@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fdastats._types import Floats
-from fdastats.data.columns import as_column, kind_of, to_floats, to_pandas
+from fdastats.data.columns import as_column, kind_of, positions_of, to_floats, to_pandas
 from fdastats.data.expression import Expression
 from fdastats.data.formula import Formula, check_covariate_count
 from fdastats.data.frames import Table, as_frame
@@ -38,33 +38,47 @@ def from_formula(
     return formula, frame
 
 
-def from_arrays(endog: Any, time: Any, subject: Any, exog: Any) -> tuple[Formula, pd.DataFrame]:
+def from_arrays(
+    endog: Any, time: Any, subject: Any, exog: Any, varying: Any = None
+) -> tuple[Formula, pd.DataFrame]:
     """Gather arrays into a table, with the formula that reads it. `subject` is None for one series."""
     given = {"value": endog, "time": time} | ({} if subject is None else {"subject": subject})
-    index = _check_aligned(given | {"exog": exog})
+    index = _check_aligned(given | {"exog": exog, "varying": varying})
     names = [array.name if isinstance(getattr(array, "name", None), str) else role
              for role, array in given.items()]  # fmt: skip
     if len(set(names)) < len(names):
         names = list(given)
     columns = {name: as_column(array, name) for name, array in zip(names, given.values())}
-    covariates = _covariate_columns(exog)
-    if shared := set(covariates) & set(columns):
-        raise ValueError(f"exog repeats the column {shared.pop()!r}, which cannot be a covariate. Drop it.")
+    covariates, changing = _covariates(exog, varying)
+    _refuse_shared(covariates, names)
     lengths = {name: len(column) for name, column in (columns | covariates).items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The arrays need one entry per visit each, but their lengths are {lengths}.")
     frame = pd.DataFrame(columns | covariates, copy=False)
-    return _plain_formula(names, list(covariates)), frame if index is None else frame.set_axis(index)
+    return _plain_formula(names, list(covariates), changing), frame if index is None else frame.set_axis(
+        index
+    )
 
 
-def _covariate_columns(exog: Any) -> dict[str, pd.Series]:
-    if exog is None:
+def _refuse_shared(covariates: dict[str, pd.Series], names: list[str]) -> None:
+    if shared := set(covariates) & set(names):
+        raise ValueError(f"exog repeats the column {shared.pop()!r}, which cannot be a covariate. Drop it.")
+
+
+def _covariates(exog: Any, varying: Any) -> tuple[dict[str, pd.Series], list[str]]:
+    """The columns of both tables by name, and the names of the last, which are those of `varying`."""
+    constant, changing = _covariate_columns(exog, "exog", "x"), _covariate_columns(varying, "varying", "v")
+    return {name: c for name, c in constant.items() if name not in changing} | changing, list(changing)
+
+
+def _covariate_columns(table: Any, source: str, prefix: str) -> dict[str, pd.Series]:
+    if table is None:
         return {}
-    frame = pd.DataFrame(to_pandas(exog))
-    check_covariate_count(frame.shape[1], "exog")
-    names = [name if isinstance(name, str) else f"x{k + 1}" for k, name in enumerate(frame.columns)]
+    frame = pd.DataFrame(to_pandas(table))
+    check_covariate_count(frame.shape[1], source)
+    names = [name if isinstance(name, str) else f"{prefix}{k + 1}" for k, name in enumerate(frame.columns)]
     if len(set(names)) < len(names):
-        raise ValueError(f"exog has columns of the same name ({names}). Rename them.")
+        raise ValueError(f"{source} has columns of the same name ({names}). Rename them.")
     columns = {name: as_column(frame.iloc[:, k], name) for k, name in enumerate(names)}
     # The mean curve absorbs the intercept that add_constant supplies.
     return {name: column for name, column in columns.items() if not (column == 1).all()}
@@ -81,13 +95,14 @@ def _check_aligned(arrays: dict[str, Any]) -> pd.Index | None:
     return first
 
 
-def _plain_formula(names: list[str], covariates: list[str]) -> Formula:
+def _plain_formula(names: list[str], covariates: list[str], varying: list[str]) -> Formula:
     def column(name: str) -> Expression:
         return Expression(name if name.isidentifier() else f"Q({name!r})", [name], {})
 
     value, time, *subject = map(column, names)
     factors = {name: column(name) for name in covariates}
-    return Formula("", value, time, subject[0] if subject else None, factors, [[n] for n in covariates])
+    terms = [[name] for name in covariates], [[name] for name in varying]
+    return Formula("", value, time, subject[0] if subject else None, factors, *terms)
 
 
 @dataclass(frozen=True)
@@ -116,8 +131,13 @@ class Wide:
         cells = [to_floats(frame.iloc[:, k], str(name)) for k, name in enumerate(frame.columns)]
         return cls(np.column_stack(cells), times, labels)
 
-    def long(self, names: list[str] | None = None) -> tuple[Formula, pd.DataFrame]:
-        """The observed cells as a long table indexed by (subject, time), with its formula."""
+    def long(
+        self, names: list[str] | None = None, exog: Any = None, varying: Any = None
+    ) -> tuple[Formula, pd.DataFrame]:
+        """The observed cells as a long table indexed by (subject, time), with its formula.
+
+        `exog` and `varying` hold covariates by subject.
+        """
         if names is None:
             names = ["value", _name(self.times, "time"), _name(self.labels, "subject")]
             names = names if len(set(names)) == 3 else ["value", "time", "subject"]
@@ -128,7 +148,18 @@ class Wide:
         column = np.broadcast_to(time_codes.astype(np.int32), seen.shape)[seen]
         index = pd.MultiIndex([labels, times], [row, column], names=names[:0:-1], verify_integrity=False)
         columns = self.values[seen], times.array[column], pd.Categorical.from_codes(row, labels)
-        return _plain_formula(names, []), pd.DataFrame(dict(zip(names, columns)), index, copy=False)
+        covariates, changing = _covariates(self._by_subject(exog), self._by_subject(varying))
+        _refuse_shared(covariates, names)
+        table = dict(zip(names, columns)) | {name: x.array[row] for name, x in covariates.items()}
+        return _plain_formula(names, list(covariates), changing), pd.DataFrame(table, index, copy=False)
+
+    def _by_subject(self, table: Any) -> Any:
+        """Covariates in the subjects' order: by label if they have any, or else by position."""
+        if isinstance(table, pd.Series | pd.DataFrame) and table.index.is_unique:
+            return table.iloc[positions_of(table.index.to_flat_index(), self.labels)]
+        if table is not None and len(table) != len(self.labels):
+            raise ValueError(f"The covariates have {len(table):,} rows for {len(self.labels):,} subjects.")
+        return table
 
 
 def _name(index: pd.Index, default: str) -> str:

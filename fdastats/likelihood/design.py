@@ -1,11 +1,13 @@
 """The rows of the model, as sums by subject.
 
-The values are X b + Z c + noise. X holds the blocks of fixed coefficients (the mean's splines, then the
-covariates), Z the splines of a subject's own curve, and W the rows' weights.
+The values are X b + Z c + noise. X holds the blocks of fixed coefficients (the mean's splines, those splines times
+each covariate whose effect varies, and then all the covariates), Z the splines of a subject's own curve, and W
+the rows' weights.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from fdastats._runtime import added, each
 from fdastats._types import Floats, Ints
 from fdastats.basis.splines import BSpline
 from fdastats.components.family import Gaussian
+from fdastats.components.functions import Spline
+from fdastats.components.model import Fixed
 from fdastats.data.sample import Sample
 from fdastats.likelihood import _loops
 
@@ -69,7 +73,9 @@ class Sums:
 class Piece:
     """A run of subjects on the design's bases."""
 
-    def __init__(self, part: Sample, weights: Floats, mean_basis: BSpline, basis: BSpline) -> None:
+    def __init__(self, part: Sample, weights: Floats, design: "Design") -> None:
+        mean_basis, basis = design.mean_basis, design.basis
+
         def weighted(rows: SparseRows) -> SparseRows:
             return SparseRows(rows.first, rows.values * np.sqrt(weights)[:, None], rows.size)
 
@@ -77,7 +83,10 @@ class Piece:
         self.mean = (
             self.random if mean_basis is basis else weighted(SparseRows.of_splines(mean_basis, part.time))
         )
-        self.own = weighted(SparseRows.of_columns(np.column_stack([part.covariates, part.value])))
+        self.own = [
+            replace(self.mean, values=self.mean.values * x[:, None]) for x in design.multipliers(part)[1:]
+        ]
+        self.own.append(weighted(SparseRows.of_columns(np.column_stack([part.covariates, part.value]))))
         # Sums of an erratic function of the times and weights are equal only if those are.
         key = part.per_subject(np.sin(1 + 12345.678 * part.time) * (weights + np.pi))
         _, self.heads, self.design, self.counts = np.unique(key, True, True, True)
@@ -85,7 +94,7 @@ class Piece:
 
     def total(self) -> Floats:
         """[X, values]' W [X, values]."""
-        blocks, ends = (self.mean, self.own), (self.starts[:1], self.starts[-1:])
+        blocks, ends = (self.mean, *self.own), (self.starts[:1], self.starts[-1:])
         return np.block([[left.times(right, *ends)[0] for right in blocks] for left in blocks])
 
     def sums(self) -> Sums:
@@ -94,7 +103,10 @@ class Piece:
         heads = self.starts[self.heads], self.starts[self.heads + 1]
         gram = self.random.times(self.random, *heads)
         of_mean = gram if self.mean is self.random else self.random.times(self.mean, *heads)
-        own, root = self.random.times(self.own, self.starts[:-1], self.starts[1:]), np.sqrt(self.counts)
+        own = np.concatenate(
+            [self.random.times(x, self.starts[:-1], self.starts[1:]) for x in self.own], axis=2
+        )
+        root = np.sqrt(self.counts)
         if len(self.heads) == len(self.design):
             return Sums(
                 gram, self.counts, [(np.concatenate([of_mean, own[self.heads]], axis=2), slice(None))]
@@ -118,6 +130,8 @@ class Design:
         The noise, at an average variance of 1.
     trust : array
         Each reading's weight, which falls from 1 to 0 for a gross error.
+    varying : tuple of int
+        The number of covariates in each term whose effect varies. They are the last.
     """
 
     sample: Sample
@@ -125,6 +139,7 @@ class Design:
     basis: BSpline
     family: Gaussian
     trust: Floats
+    varying: tuple[int, ...] = ()
 
     @cached_property
     def weights(self) -> Floats:
@@ -141,22 +156,23 @@ class Design:
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        sample, cells = (
-            self.sample,
-            len(self.basis) * (len(self.mean_basis) + self.sample.covariates.shape[1]),
-        )
+        sample, cells = self.sample, len(self.basis) * self.effects.stop
+        own_cells = len(self.basis) * (self.curves.stop - self.mean.stop)  # what no two subjects share
 
         def piece(run: slice) -> Piece:
-            made = Piece(sample.part(run), self.weights[sample.rows(run)], self.mean_basis, self.basis)
-            share = len(made.design) / sample.n_subjects
-            if cells * len(made.heads) <= max(_KEPT_CELLS * share, 4 * made.starts[-1]):
+            made = Piece(sample.part(run), self.weights[sample.rows(run)], self)
+            needed = max(cells * len(made.heads), own_cells * len(made.design))
+            if needed <= max(_KEPT_CELLS * len(made.design) / sample.n_subjects, 4 * made.starts[-1]):
                 made.kept = made.sums()
             return made
 
         is_common = (
             np.ptp(sample.visits) == 0 and not np.ptp(sample.time.reshape(sample.n_subjects, -1), 0).any()
         )
-        return list(each(piece, sample.pieces(250_000, None if is_common else max(8, _PIECE_CELLS // cells))))
+        by_subject = own_cells if is_common else cells
+        return list(
+            each(piece, sample.pieces(250_000, max(8, _PIECE_CELLS // by_subject) if by_subject else None))
+        )
 
     @cached_property
     def total(self) -> Floats:
@@ -169,9 +185,37 @@ class Design:
         return slice(len(self.mean_basis))
 
     @property
+    def n_curves(self) -> int:
+        """The mean and the effect curves."""
+        return 1 + sum(self.varying)
+
+    @property
+    def curves(self) -> slice:
+        """The blocks of the mean and of the effect curves, which have priors."""
+        return slice(len(self.mean_basis) * self.n_curves)
+
+    @property
+    def terms(self) -> list[slice]:
+        """The blocks of each varying term's curves."""
+        ends = [len(self.mean_basis) * count for count in accumulate((1, *self.varying))]
+        return list(map(slice, ends, ends[1:]))
+
+    @property
     def effects(self) -> slice:
-        """The covariates' block."""
-        return slice(len(self.mean_basis), len(self.mean_basis) + self.sample.covariates.shape[1])
+        """The covariates' block. For one that varies it holds a level, so that its prior leaves that free."""
+        return slice(self.curves.stop, self.curves.stop + self.sample.covariates.shape[1])
+
+    def multipliers(self, part: Sample) -> Floats:
+        """Curves by rows: what multiplies the mean, and then each effect curve."""
+        return np.vstack([np.ones(part.n_rows), part.covariates.T[::-1][: sum(self.varying)][::-1]])
+
+    def fixed(self, coefficients: Floats) -> Fixed:
+        """The fixed part that has these coefficients, which may have one further axis."""
+        shape = self.n_curves, len(self.mean_basis), *coefficients.shape[1:]
+        curves, levels = coefficients[self.curves].reshape(shape), coefficients[self.effects]
+        constant, mean = len(levels) - sum(self.varying), Spline(self.mean_basis, curves[0])
+        varying = mean.like(curves[1:].swapaxes(0, 1) + levels[constant:]) if self.varying else None
+        return Fixed(mean, levels[:constant], varying)
 
     @cached_property
     def gram(self) -> Floats:

@@ -2,30 +2,28 @@
 
 Those of curves and variances come from the posterior, which allows for smoothing bias on average. That
 assumes Gaussian scores and noise, so a variance's error is widened where subjects' scores of the
-likelihood vary more than the model expects. The effects get the subject sandwich.
+likelihood vary more than the model expects. Those of the effects are in `effects`.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy import linalg, stats
 
-from fdastats._runtime import added, each
+from fdastats._runtime import added
 from fdastats._types import Floats
 from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Estimate, Uncertainty
 from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.components.limits import eigenpair_changes
-from fdastats.components.model import pieces_for
-from fdastats.components.posterior import Posterior, SubjectSums, cross_products
-from fdastats.components.sandwich import Sandwich
+from fdastats.components.posterior import SubjectSums, cross_products
+from fdastats.likelihood import effects
 from fdastats.likelihood.covariance import Serial
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.moves import MOST_RANK, steepest
 from fdastats.likelihood.priors import Prior, matern52, process
-from fdastats.likelihood.readings import by_row, latent_model, subject_sums
+from fdastats.likelihood.readings import by_row, subject_sums
 from fdastats.likelihood.restricted import Restricted
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
@@ -39,16 +37,19 @@ _AGREEMENT = 0.1  # of the plain average's variance
 def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertainty:
     """The sampling error of a likelihood fit."""
     design, n = state.design, state.design.sample.n_subjects
-    to_effects, retained = scaling.scale / scaling.covariate_scales, [*range(estimate.retained), -1]
-    cautious = Restricted(state.likelihood.marginal, _wider_mean_prior(state).root)
-    mean = Spline(design.mean_basis, scaling.centre + scaling.scale * cautious.fixed[design.mean])
-    sandwich = _sandwich(state, to_effects)
-    effect_errors = cautious.fixed_root[design.effects] * to_effects[:, None]
-    effect_errors *= np.sqrt(np.diag(sandwich.covariance) / np.diag(sandwich.modelled))[:, None]
+    retained, cautious = [*range(estimate.retained), -1], effects.cautious_fit(state, _WIDER)
+    sandwich, errors, varying = effects.sampling_errors(state, scaling, cautious)
+    effect_errors = (
+        errors.effects * np.sqrt(np.diag(sandwich.covariance) / np.diag(sandwich.modelled))[:, None]
+    )
 
     variances, function_errors, dof, skew = _eigenpair_errors(state, scaling.scale, estimate.components)
     # The log of an estimated variance falls short by half its own variance.
-    params, first, variances = estimate.params.copy(), len(to_effects), variances[np.ix_(retained, retained)]
+    params, first, variances = (
+        estimate.params.copy(),
+        len(effect_errors),
+        variances[np.ix_(retained, retained)],
+    )
     params[first:] *= np.exp(np.minimum(np.diag(variances) / params[first:] ** 2, 1) / 2)
     unseen = skew[retained] * np.sqrt(np.diag(variances))
     if gross := estimate.model.family.gross:
@@ -57,9 +58,9 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     return Uncertainty(
         params=params,
         params_cov=linalg.block_diag(sandwich.covariance, variances),
-        mean=mean,
+        mean=scaling.in_units(design.fixed(cautious.fixed)).mean,
         eigenfunctions=estimate.components.eigenfunctions,
-        mean_errors=mean.like(scaling.scale * cautious.fixed_root[design.mean]),
+        mean_errors=errors.mean,
         effect_errors=effect_errors,
         eigenfunction_errors=Spline(design.basis, function_errors),
         dof=n - 1,
@@ -68,6 +69,7 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
         unidentified=_confounded_share(state) * estimate.model.family.sigma2,
         unseen=unseen,
         selection=_selection_pvalue(state, cautious),
+        varying=varying,
     )
 
 
@@ -113,13 +115,6 @@ def _eigenpair_errors(state: State, scale: float, components: Components) -> tup
     # If the noise changes with time, the noisiest visits decide its average.
     inflation[-1] *= np.mean(design.family.variance(design.sample.time) ** 2)
     return variances * np.sqrt(np.outer(inflation, inflation)), compact, dof, skew
-
-
-def _wider_mean_prior(state: State) -> Prior:
-    """It also leaves the mean free along the components, and by the sampling error of their average."""
-    covariance, lift, root = state.covariance, state.design.lift, state.mean_prior.root
-    free = covariance.loadings.matrix + covariance.matrix / state.design.sample.n_subjects
-    return Prior.of(_WIDER * root @ root.T + lift @ free @ lift.T)
 
 
 def _parameter_errors(state: State) -> Floats:
@@ -190,7 +185,10 @@ def _selection_pvalue(state: State, cautious: Restricted) -> float:
     """
     design, sample = state.design, state.design.sample
     shapes = np.polynomial.legendre.legvander(2 * sample.time - 1, 2) * design.trust[:, None]
-    fixed = np.vstack([design.mean_basis.design(sample.time).T @ shapes, sample.covariates.T @ shapes])
+    splines = design.mean_basis.design(sample.time).T
+    fixed = np.vstack(
+        [*(splines @ (x[:, None] * shapes) for x in design.multipliers(sample)), sample.covariates.T @ shapes]
+    )
 
     def of_run(run: slice, readings: Readings) -> list[Floats]:
         own = shapes[sample.rows(run)]
@@ -202,34 +200,3 @@ def _selection_pvalue(state: State, cautious: Restricted) -> float:
     # In a balanced design the two agree but for rounding, which must not count.
     variance = plain * (1 + _AGREEMENT) - fitted.T @ fitted
     return float(stats.chi2.sf(difference @ np.linalg.pinv(variance, 1e-9, True) @ difference, 3))
-
-
-def _sandwich(state: State, to_effects: Floats) -> Sandwich:
-    """In a regression on each effect's efficient weights, a level and the loadings, which have the
-    same leverages as the whole model and far fewer columns."""
-    design, model, root = state.design, latent_model(state), state.likelihood.fixed_root
-    weights = root @ root[design.effects].T * to_effects
-    of_mean, loadings = (
-        Spline(design.mean_basis, weights[design.mean]),
-        Spline(design.basis, state.covariance.loadings.values.T),
-    )
-    size = len(to_effects) + 1 + state.covariance.rank
-
-    def of_run(run: slice) -> tuple[Floats, Floats]:
-        part = design.sample.part(run)
-        scale = np.sqrt(design.weights[design.sample.rows(run)] / state.covariance.sigma2)[:, None]
-        efficient = of_mean(part.time) + part.covariates @ weights[design.effects]
-        residuals = part.value - model.population(part.time, part.covariates)
-        columns = scale * np.column_stack([efficient, np.ones(part.n_rows), loadings(part.time), residuals])
-        own = scale * model.loadings(part.time)
-        white = Posterior.of(
-            cross_products(own, own, part.starts), cross_products(own, columns, part.starts)
-        ).whitened
-        products = cross_products(columns, columns, part.starts) - white.swapaxes(1, 2) @ white
-        return products[:, :-1, :-1], products[:, :-1, -1]
-
-    def runs() -> Iterator[tuple[Floats, Floats]]:
-        return each(of_run, pieces_for(design.sample, model.rank + size) if len(to_effects) else [])
-
-    total = sum((information.sum(axis=0) for information, _ in runs()), np.zeros((size, size)))
-    return Sandwich.of(runs(), total, weights[design.effects] * to_effects[:, None])

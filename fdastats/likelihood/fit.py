@@ -15,6 +15,7 @@ from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Estimate, Options, Uncertainty, parameter_counts
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid
+from fdastats.data.formula import Columns
 from fdastats.data.sample import Sample
 from fdastats.likelihood import errors, knots, moves, search
 from fdastats.likelihood.covariance import Covariance
@@ -41,6 +42,8 @@ class LikelihoodEstimate(Estimate):
         The effective degrees of freedom of the mean and of each loading.
     serial_share : float
         The serial terms' share of the variance between subjects.
+    varying, varying_edf : tuple
+        For each varying term, its number of covariates and its effective degrees of freedom.
     """
 
     scaling: Scaling
@@ -52,6 +55,8 @@ class LikelihoodEstimate(Estimate):
     iterations: int
     edf: dict[str, float]
     serial_share: float
+    varying: tuple[int, ...] = ()
+    varying_edf: tuple[float, ...] = ()
 
     method: ClassVar[str] = "likelihood"
 
@@ -60,7 +65,7 @@ class LikelihoodEstimate(Estimate):
         bases = self.mean_basis, self.mean_basis if self.basis == self.mean_basis else self.basis
         trust = np.concatenate(self.model.over(sample, lambda readings: readings.trust))
         family = replace(self.model.family.scaled(1 / self.scaling.scale), sigma2=1.0)
-        design = Design(self.scaling.apply(sample), *bases, family, trust)
+        design = Design(self.scaling.apply(sample), *bases, family, trust, self.varying)
         mean, *loadings = self.priors
         return State(Restricted(Marginal(design, self.covariance), mean.root), mean, loadings)
 
@@ -72,15 +77,18 @@ class LikelihoodEstimate(Estimate):
         return _estimate(state, self.scaling, self.components.grid, self.retained)
 
 
-def fit(sample: Sample, options: Options, robust: bool, changing_noise: bool) -> LikelihoodEstimate:
+def fit(
+    sample: Sample, options: Options, terms: list[Columns], robust: bool, changing_noise: bool
+) -> LikelihoodEstimate:
     """Find the best spline model, and decompose the covariance of its subjects' curves."""
     step, grid = gross.resolution(sample.value) if robust else 0, options.grid
     kept = ~gross.beyond_fence(sample.time, sample.value, step) if robust else np.ones(sample.n_rows, bool)
-    scaling = Scaling.of(sample, kept)
+    scaling = Scaling.of(sample, kept, terms)
     family = Gaussian(1.0, gross=gross.GrossErrors(step / scaling.scale) if robust else None)
     ends = (0, 1) if grid is None else (min(0, grid.points[0]), max(1, grid.points[-1]))
     basis = knots.first_basis(sample, *ends)
-    design = Design(scaling.apply(sample), basis, basis, family, 1.0 * kept)
+    varying = tuple(len(term.own) for term in sorted(terms, key=lambda term: term.own) if term.varies)
+    design = Design(scaling.apply(sample), basis, basis, family, 1.0 * kept, varying)
     state = search.best_model(
         search.first_state(design, (gross.resolution(sample.value, 0) / scaling.scale) ** 2 / 12),
         changing_noise,
@@ -119,9 +127,18 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
     supported = min(max(rank, int(needed) if covariance.serial.kinds else 0), len(predicted))
 
     # A component of a serial term is estimated as far as the visits tell subjects' scores on it.
-    edf, learned = _effective_df(state), predicted * grid.weights.sum() / components.eigenvalues
+    (edf, varying_edf), learned = (
+        _effective_df(state),
+        predicted * grid.weights.sum() / components.eigenvalues,
+    )
     component_df = np.r_[edf[1:], (np.arange(len(learned)) + learned * learned[::-1].cumsum()[::-1])[rank:]]
-    others = edf[0] + len(model.effects) + covariance.vector.size - covariance.loadings.values.size
+    others = (
+        edf[0]
+        + sum(varying_edf)
+        + len(model.effects)
+        + covariance.vector.size
+        - covariance.loadings.values.size
+    )
     if not covariance.serial.kinds:  # a serial term keeps its form, since it also describes unseen subjects
         model, components = replace(model, loadings=spread), components.for_loadings(spread)
     between = np.vdot(design.gram, covariance.matrix) or 1
@@ -140,6 +157,8 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
         iterations=state.steps,
         edf=dict(zip(["mean", *(f"component {k}" for k in range(1, len(edf)))], edf)),
         serial_share=float(np.vdot(design.gram, covariance.serial.matrix) / between),
+        varying=design.varying,
+        varying_edf=varying_edf,
     )
 
 
@@ -160,14 +179,14 @@ def _posterior_spread(state: State, latent: Floats) -> Floats:
     return turn / np.sqrt(divisors.clip(1)) @ turn.T @ root(centred.T @ centred + whole - learned)
 
 
-def _effective_df(state: State) -> list[float]:
-    """For the mean and each loading, its coefficients less the part of them that the prior settles."""
-    fixed, information = state.likelihood.fixed_root, state.derivatives.information
-    edf = [
-        np.vdot(fixed, state.likelihood.marginal.products[:-1, :-1] @ fixed)
-        - state.design.sample.covariates.shape[1]
-    ]
+def _effective_df(state: State) -> tuple[list[float], tuple[float, ...]]:
+    """Coefficients less the part of them that the prior settles: for the mean and each loading, and for
+    each varying term."""
+    design, fixed, information = state.design, state.likelihood.fixed_root, state.derivatives.information
+    shares = np.einsum("ij,ij->i", fixed, state.likelihood.marginal.products[:-1, :-1] @ fixed)
+    varying = tuple(float(shares[block].sum() + count) for block, count in zip(design.terms, design.varying))
+    edf = [shares[design.mean].sum()]
     for block, prior in zip(state.blocks, state.priors):
         own = information[block, block]
         edf.append(np.trace(Cholesky.of(own + prior.precision).solve(own)))
-    return [float(value) for value in edf]
+    return [float(value) for value in edf], varying

@@ -7,7 +7,7 @@ from fdastats.basis.splines import BSpline
 from fdastats.data.sample import Sample
 from fdastats.likelihood.design import Design
 
-MOST_MEAN_SPLINES = 600
+MOST_MEAN_SPLINES, _MOST_IN_CURVES = 600, 1200  # the second counts those of the effect curves too
 _DENSE = 1.2  # visits of a subject in one interval: with more, its curve can hold what the splines cannot
 _NOISIER = 3  # a factor on the noise variance that may be such detail
 _ROWS_PER_SPLINE = 5
@@ -19,9 +19,12 @@ _OFF_SCHEDULE = 1.23e-6  # keeps the edges of cells off any regular schedule, wh
 _SURE, _SURE_SOMEWHERE = 3, 3.5  # standard errors: for one test, and for the largest of many
 
 
-def _most_splines(sample: Sample) -> int:
+def _most_splines(design: Design) -> int:
     """The largest basis for subjects' curves. Each costs the cube of its size, which few visits do not repay."""
-    affordable = np.clip((1e9 / sample.n_subjects) ** (1 / 3), 48, 200)
+    sample = design.sample
+    affordable = min(
+        np.clip((1e9 / sample.n_subjects) ** (1 / 3), 48, 200), _MOST_IN_CURVES / design.n_curves
+    )
     return int(min(affordable, 2 * (_INTERVALS + sample.n_rows / sample.n_subjects)))
 
 
@@ -58,22 +61,33 @@ def _cells(basis: BSpline, time: Floats, each: int) -> tuple[Ints, int]:
     return np.minimum((position + _OFF_SCHEDULE).astype(np.intp), count - 1), count
 
 
-def mean_halvings(basis: BSpline, sample: Sample, residuals: Floats) -> Ints:
-    """How often to halve each interval, so as to resolve a peak or a cycle in the residuals' average.
+def mean_halvings(design: Design, residuals: Floats) -> Ints:
+    """How often to halve each interval, so as to resolve a peak or a cycle in the mean or an effect curve."""
+    basis, sample = design.mean_basis, design.sample
+    ones, *others = design.multipliers(sample) * residuals
+    terms = [ones[None], *np.split(np.array(others), np.cumsum(design.varying))[:-1]]
+    halvings = np.max([_needed_halvings(basis, sample, columns.T) for columns in terms], axis=0)
+    halvings = np.minimum(halvings, np.log2(np.diff(basis.breaks) / _CLOSEST).astype(int).clip(0))
+    most = min(MOST_MEAN_SPLINES, sample.n_rows / _ROWS_PER_SPLINE, _MOST_IN_CURVES / design.n_curves)
+    while halvings.any() and (2**halvings).sum() + 3 > most:
+        halvings -= halvings == halvings.max()
+    return halvings
 
-    In cells of every width, it tests whether the residuals of different subjects that share a cell agree.
-    """
+
+def _needed_halvings(basis: BSpline, sample: Sample, residuals: Floats) -> Ints:
+    """In cells of every width, test whether the residuals (rows by columns) of different subjects agree."""
     cell, count = _cells(basis, sample.time, 2**_DEPTH)
     key, terms = sample.per_row(np.arange(sample.n_subjects)) * count + cell, list[Floats]()
     for depth in range(_DEPTH, 0, -1):
         begins = np.flatnonzero(np.diff(key, prepend=-1))
         key, residuals = key[begins], np.add.reduceat(residuals, begins)  # each subject's total in each cell
-        cell, squares = key % count, residuals**2
-        total, square, fourth = (
-            np.bincount(cell, x, count).reshape(-1, 2**depth) for x in (residuals, squares, squares**2)
+        cell, squares = key % count, np.einsum("ij,ij->i", residuals, residuals)
+        square, fourth, *totals = (
+            np.bincount(cell, x, count).reshape(-1, 2**depth) for x in (squares, squares**2, *residuals.T)
         )
+        between, pairs = sum(total**2 for total in totals), (square**2 - fourth) / len(totals)
         divisible = ((square > 0).sum(axis=1) > 1) & (np.diff(basis.breaks) > _CLOSEST * 2**depth)
-        terms.insert(0, np.array([total**2, square, square**2 - fourth]).sum(axis=2) * divisible)
+        terms.insert(0, np.array([between, square, pairs]).sum(axis=2) * divisible)
         key, count = key // 2, count // 2
 
     def z(between: Floats, within: Floats, pairs: Floats) -> Floats:
@@ -85,11 +99,6 @@ def mean_halvings(basis: BSpline, sample: Sample, residuals: Floats) -> Ints:
     halvings = np.where(z(*by_depth).max(axis=0) > _SURE_SOMEWHERE, _coarsest(by_depth), 0)
     if z(*(elsewhere := by_depth[:, :, halvings == 0].sum(axis=2))).max() > _SURE:
         halvings = np.where(halvings, halvings, _coarsest(elsewhere))
-    halvings = np.minimum(halvings, np.log2(np.diff(basis.breaks) / _CLOSEST).astype(int).clip(0))
-    while halvings.any() and (2**halvings).sum() + 3 > min(
-        MOST_MEAN_SPLINES, sample.n_rows / _ROWS_PER_SPLINE
-    ):
-        halvings -= halvings == halvings.max()
     return halvings
 
 
@@ -122,5 +131,5 @@ def curve_halvings(design: Design, residuals: Floats, is_rough: bool) -> Ints:
             has_peak | (is_dense & divisible & (is_rough | (noise > _NOISIER * np.median(noise))))
         )
         need *= need > need.max() / _NOISIER**3
-    worst = np.argsort(-need, kind="stable")[: max(_most_splines(sample) - len(basis), 0)]
+    worst = np.argsort(-need, kind="stable")[: max(_most_splines(design) - len(basis), 0)]
     return np.isin(np.arange(len(z)), worst[need[worst] > 0]).astype(np.intp)

@@ -30,9 +30,9 @@ def most_rank(design: Design) -> int:
 
 
 def finer_mean(state: State) -> State | None:
-    """Halve the intervals in which the residuals' average still has structure."""
+    """Halve the intervals in which the residuals' average, or a varying covariate's effect on them, has structure."""
     design, old = state.design, state.covariance
-    halvings = knots.mean_halvings(design.mean_basis, design.sample, residuals(state))
+    halvings = knots.mean_halvings(design, residuals(state))
     if not halvings.any() or old.sigma2 < 2 * old.noise.floor:
         return None
     return settled(

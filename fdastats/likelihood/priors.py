@@ -178,7 +178,8 @@ class Choice:
         """For a function whose log-likelihood is ``score'c - c' information c / 2``.
 
         The family is scaled to the function's mean `square`, and the covariance `shared` is added to each.
-        `seen` holds the distinct times of the visits, or nothing.
+        `seen` holds the distinct times of the visits, or nothing. Several functions that share the
+        information and a prior each have a column of `score`.
         """
         shapes, frequencies, plain = _shapes(basis)
         square = max(square, 1e-3 * len(score) / np.trace(information))
@@ -191,21 +192,22 @@ class Choice:
         values, vectors = np.linalg.eigh(information)
         informed = values > 1e-13 * values[-1]
         root = vectors[:, informed] * np.sqrt(values[informed])
-        z, count = vectors[:, informed].T @ score / np.sqrt(values[informed]), root.shape[1]
+        z = score.reshape(len(score), -1).T @ vectors[:, informed] / np.sqrt(values[informed])
+        functions, count = z.shape
         projected, common = square * root.T @ shapes @ root, root.T @ shared @ root
         common += np.diag(1 + 1e-12 * np.diag(common))
 
         def log_likelihoods(which: Ints, sizes: Floats) -> Floats:
             """Bordering each covariance with z makes one Cholesky factor give both terms of the likelihood."""
-            bordered = np.empty((len(which), count + 1, count + 1))
+            bordered = np.empty((len(which), count + functions, count + functions))
             bordered[:, :count, :count] = (
                 sizes[:, None, None] * projected[which] * (1 + 1e-12 * np.eye(count)) + common
             )
-            bordered[:, count, :count] = bordered[:, :count, count] = z
-            bordered[:, count, count] = 2 * z @ z + 1
+            bordered[:, count:, :count], bordered[:, :count, count:] = z, z.T
+            bordered[:, count:, count:] = (2 * np.vdot(z, z) + 1) * np.eye(functions)
             factors = np.linalg.cholesky(bordered)
             log_det = np.log(np.einsum("ijj->ij", factors)[:, :count]).sum(axis=1)
-            return -log_det - (factors[:, count, :count] ** 2).sum(axis=1) / 2
+            return -functions * log_det - (factors[:, count:, :count] ** 2).sum(axis=(1, 2)) / 2
 
         first = log_likelihoods(np.r_[: len(shapes), 0], np.r_[np.full(len(shapes), _FIRST_SIZE), 0])
         shortlist = np.argsort(-np.round(first[:-1] + log_prior, 6), kind="stable")[:_SHORTLIST]

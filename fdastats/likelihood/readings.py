@@ -17,12 +17,13 @@ from fdastats.likelihood.scoring import State
 
 def latent_model(state: State) -> LatentModel:
     """The model for standardised values and covariates."""
-    design, fixed = state.design, state.likelihood.fixed
-    mean, effects = Spline(design.mean_basis, fixed[design.mean]), fixed[design.effects]
-    family = replace(design.family, sigma2=state.covariance.sigma2)
-    return LatentModel(
-        mean, effects, np.zeros(len(effects)), Spline(design.basis, state.covariance.factor), family
+    design, fixed = state.design, state.design.fixed(state.likelihood.fixed)
+    family, centre = (
+        replace(design.family, sigma2=state.covariance.sigma2),
+        np.zeros(design.sample.covariates.shape[1]),
     )
+    loadings = Spline(design.basis, state.covariance.factor)
+    return LatentModel(fixed.mean, fixed.effects, centre, loadings, family, fixed.varying)
 
 
 def _over(state: State, work: Callable[[slice, Readings], Any]) -> list[Any]:

@@ -87,8 +87,8 @@ class Derivatives:
 
 
 class Restricted:
-    """The likelihood with the fixed coefficients integrated out too. `mean_root` is a root of the mean's
-    prior covariance, and the effects have a flat prior.
+    """The likelihood with the fixed coefficients integrated out too. `mean_root` is a root of the prior
+    covariance of the mean and the effect curves, and the effects have a flat prior.
 
     Attributes
     ----------
@@ -99,11 +99,11 @@ class Restricted:
     """
 
     def __init__(self, marginal: Marginal, mean_root: Floats) -> None:
-        self.marginal, mean, products = marginal, marginal.design.mean, marginal.products
-        scale = np.eye(len(products) - 1)
-        scale[mean, mean] = mean_root
+        self.marginal, products, (rows, columns) = marginal, marginal.products, mean_root.shape
+        scale = np.eye(len(products) - 1, len(products) - 1 - rows + columns, columns - rows)
+        scale[:rows, :columns] = mean_root
         precision = scale.T @ products[:-1, :-1] @ scale
-        precision[mean, mean] += np.eye(len(mean_root))
+        precision[:columns, :columns] += np.eye(columns)
         factor = Cholesky.of(precision)
         self.fixed_root = scale @ factor.whitener.T
         explained = products[-1, :-1] @ self.fixed_root

@@ -5,40 +5,60 @@ from dataclasses import dataclass
 import numpy as np
 
 from fdastats._types import Floats
-from fdastats.components.model import LatentModel
+from fdastats.components.model import Fixed, LatentModel
+from fdastats.data.formula import Columns
 from fdastats.data.sample import Sample
+from fdastats.likelihood.linear import Cholesky
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """The means and standard deviations of the values and of the covariates."""
+    """The mean and the standard deviation of the values, and what standardises the covariates.
+
+    Attributes
+    ----------
+    whitener : (covariates, covariates) array
+        It makes each term's centred covariates orthonormal, and orthogonal to the terms within it. Priors on
+        their effects then mean the same however a factor is coded and wherever a covariate has its zero.
+    """
 
     centre: float
     scale: float
     covariate_means: Floats
-    covariate_scales: Floats
+    whitener: Floats
 
     @classmethod
-    def of(cls, sample: Sample, kept: np.ndarray) -> "Scaling":
+    def of(cls, sample: Sample, kept: np.ndarray, terms: list[Columns]) -> "Scaling":
         """The values' are those of the rows that are `kept`."""
-        values = sample.value[kept]
-        return cls(
-            float(values.mean()),
-            float(values.std()),
-            sample.covariates.mean(axis=0),
-            sample.covariates.std(axis=0),
-        )
+        values, means = sample.value[kept], sample.covariates.mean(axis=0)
+        centred, whitener = sample.covariates - means, np.zeros((len(means),) * 2)
+        covariance = centred.T @ centred / sample.n_rows
+        for term in terms:
+            columns = term.within + term.own
+            own = Cholesky.of(covariance[np.ix_(columns, columns)]).whitener[len(term.within) :]
+            whitener[np.ix_(columns, term.own)] = own.T
+        return cls(float(values.mean()), float(values.std()), means, whitener)
 
     def apply(self, sample: Sample) -> Sample:
-        covariates = (sample.covariates - self.covariate_means) / self.covariate_scales
+        covariates = (sample.covariates - self.covariate_means) @ self.whitener
         return Sample(sample.time, (sample.value - self.centre) / self.scale, covariates, sample.starts)
+
+    def in_units(self, fixed: Fixed, centred: bool = False) -> Fixed:
+        """The fixed part for standardised rows in the user's units, less the values' mean if `centred`."""
+        to_effects, first = self.scale * self.whitener, len(fixed.effects)
+        mean = fixed.mean.like(self.scale * fixed.mean.coefficients + (0 if centred else self.centre))
+        levels = to_effects[:, :first] @ fixed.effects
+        varying = fixed.varying and mean.like(
+            np.einsum("jk,bk...->bj...", to_effects[first:, first:], fixed.varying.coefficients)
+            + levels[first:]
+        )
+        return Fixed(mean, levels[:first], varying)
 
     def restore(self, model: LatentModel) -> LatentModel:
         """A model of standardised rows, in the user's units."""
-        return LatentModel(
-            model.mean.like(self.centre + self.scale * model.mean.coefficients),
-            self.scale * model.effects / self.covariate_scales,
-            self.covariate_means,
+        fixed, loadings = (
+            self.in_units(model.fixed),
             model.loadings.like(self.scale * model.loadings.coefficients),
-            model.family.scaled(self.scale),
         )
+        family = model.family.scaled(self.scale)
+        return LatentModel(fixed.mean, fixed.effects, self.covariate_means, loadings, family, fixed.varying)

@@ -22,7 +22,7 @@ _NEGLIGIBLE = 0.25  # a gain in log-likelihood that moves no estimate by as much
 
 @dataclass(frozen=True)
 class State:
-    """The covariance's parameters on a design, with the priors of the mean and of each loading."""
+    """The covariance's parameters on a design, with the prior of the mean and effect curves, and each loading's."""
 
     likelihood: Restricted
     mean_prior: Prior

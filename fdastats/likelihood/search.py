@@ -53,18 +53,14 @@ def first_state(design: Design, rounding: float) -> State:
 
     some = design
     if sample.n_subjects > _START_SUBJECTS:  # with the effects taken out, since some levels may be missing
-        subjects, effects = SubjectOrder.of(sample).spread(_START_SUBJECTS), to_residuals[design.effects]
-        adjusted = replace(
-            sample, value=sample.value + sample.covariates @ effects, covariates=sample.covariates[:, :0]
-        )
-        some = replace(
-            design,
-            sample=adjusted.take(subjects),
-            trust=sample.with_values(design.trust).take(subjects).value,
-        )
+        subjects = SubjectOrder.of(sample).spread(_START_SUBJECTS)
+        value = sample.value - design.fixed(-to_residuals[:-1]).offsets(sample.time, sample.covariates)
+        adjusted = replace(sample, value=value, covariates=sample.covariates[:, :0])
+        trust = sample.with_values(design.trust).take(subjects).value
+        some = replace(design, sample=adjusted.take(subjects), trust=trust, varying=())
     for _ in range(_START_STEPS):
         covariance = Covariance(covariance.loadings, Serial(np.ones(1), (0,), matrix[None]), own)
-        at = Restricted(Marginal(some, covariance), of_mean.root).differentiate(
+        at = Restricted(Marginal(some, covariance), of_mean.root[some.curves, some.curves]).differentiate(
             replace(covariance, serial=nothing)
         )
         matrix = matrix + 2 * matrix @ at.by_matrix @ matrix / some.sample.n_subjects

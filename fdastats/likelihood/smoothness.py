@@ -1,8 +1,10 @@
-"""Choosing the priors of the mean and of each loading, given the rest of the model."""
+"""Choosing the priors of the mean, of the effect curves and of each loading, given the rest of the model."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy import linalg
 
 from fdastats._types import Floats
 from fdastats.basis.splines import BSpline
@@ -39,37 +41,63 @@ def tuned(
     return replace(state, priors=[loading_prior(state, k) for k in range(len(loadings))])
 
 
-def mean_likelihood(marginal: Marginal) -> tuple[Floats, Floats]:
-    """The information and the score of the mean's coefficients, with the effects integrated out."""
-    products, mean, effects = marginal.products, marginal.design.mean, marginal.design.effects
-    left = products - products[:, effects] @ Cholesky.of(products[effects, effects]).solve(products[effects])
-    return left[mean, mean], left[mean, -1]
-
-
 def mean_prior(marginal: Marginal, final: bool = False) -> Prior:
-    """The best prior for the mean, to which a constant can be added at next to no cost."""
-    design, (information, score) = marginal.design, mean_likelihood(marginal)
+    """The best prior for the mean and, apart from it, for each varying term's curves."""
+    design, products, effects = marginal.design, marginal.products, marginal.design.effects
+    products = products - products[:, effects] @ Cholesky.of(products[effects, effects]).solve(
+        products[effects]
+    )
     rough = process(design.mean_basis, matern52, 0.05) * design.total[-1, -1] / design.count
+
+    def best(block: slice, prior: Callable[[Design, Floats, Floats, Floats], Prior]) -> Prior:
+        """For one block, with the other curves integrated out under the rough prior."""
+        own, others = products[block], np.delete(np.arange(design.curves.stop), block)
+        if len(others):
+            root = np.kron(np.eye(len(others) // len(rough)), Cholesky.of(rough).lower)
+            shared = root.T @ products[others]
+            own = own - shared[:, block].T @ Cholesky.of(np.eye(len(root)) + shared[:, others] @ root).solve(
+                shared
+            )
+        return prior(design, own[:, block], own[:, -1], rough)
+
+    roots = [best(design.mean, _of_mean).root]
+    for block, count in zip(design.terms, design.varying):
+        roots += [best(block, _of_term).root] * count
+    if (
+        final
+    ):  # left to carry part of these curves, the loadings would overstate the variance between subjects
+        loadings = marginal.covariance.loadings.values @ design.lift.T
+        roots = [Prior.of(root @ root.T + _ALONG_LOADINGS * loadings.T @ loadings).root for root in roots]
+    return Prior(linalg.block_diag(*roots))
+
+
+def _of_mean(design: Design, information: Floats, score: Floats, rough: Floats) -> Prior:
+    """A constant can be added to the mean at next to no cost, and it may hold cycles."""
+    basis, seen = design.mean_basis, design.sample.distinct_times
     pilot = rough @ np.linalg.solve(information @ rough + np.eye(len(rough)), score)
     shared = np.full(information.shape, 100 * (1 + pilot.mean() ** 2))
-    choice = Choice.of(
-        design.mean_basis, information, score, float(pilot.var()), shared, design.sample.distinct_times
-    )
-    for _ in range(_MOST_CYCLES if len(design.mean_basis) > FINE else 0):
-        if (cycle := _cycle(design.mean_basis, information, score, shared)) is None:
+    choice = Choice.of(basis, information, score, float(pilot.var()), shared, seen)
+    for _ in range(_MOST_CYCLES if len(basis) > FINE else 0):
+        if (cycle := _cycle(basis, information, score, shared)) is None:
             break
         shared = shared + cycle
-        cyclic = Choice.of(
-            design.mean_basis, information, score, float(pilot.var()), shared, design.sample.distinct_times
-        )
+        cyclic = Choice.of(basis, information, score, float(pilot.var()), shared, seen)
         if cyclic.log_evidence < choice.log_evidence + np.log(len(information)):
             break
         choice = cyclic
-    if not final:
-        return choice.prior
-    # Left to carry part of the mean, the loadings would overstate the variance between subjects.
-    root, loadings = choice.prior.root, marginal.covariance.loadings.values @ design.lift.T
-    return Prior.of(root @ root.T + _ALONG_LOADINGS * loadings.T @ loadings)
+    return choice.prior
+
+
+def _of_term(design: Design, information: Floats, score: Floats, rough: Floats) -> Prior:
+    """One prior serves all of a term's whitened covariates, so it does not matter how they were coded."""
+    size, count = len(rough), len(score) // len(rough)
+    every = np.kron(np.eye(count), rough)
+    pilot = every @ np.linalg.solve(information @ every + np.eye(len(every)), score)
+    average = np.einsum("kakb->ab", information.reshape(count, size, count, size)) / count
+    pilots = pilot.reshape(count, size).T
+    scores = average @ pilots + (score - information @ pilot).reshape(count, size).T
+    square, seen = float(pilots.var(axis=0).mean()), design.sample.distinct_times
+    return Choice.of(design.mean_basis, average, scores, square, 0 * rough, seen).prior
 
 
 def _cycle(basis: BSpline, information: Floats, score: Floats, known: Floats) -> Floats | None:

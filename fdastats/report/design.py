@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fdastats._types import Floats
 from fdastats.data.columns import TimeAxis
 from fdastats.data.study import Reader, Study
 from fdastats.report.summary import show
@@ -12,7 +13,7 @@ from fdastats.report.summary import show
 _FEW_TIMES = 12
 
 
-def show_times(axis: TimeAxis, numbers: list[float], joint: str = ", ") -> str:
+def show_times(axis: TimeAxis, numbers: Floats | list[float], joint: str = ", ") -> str:
     """Times, given as plain numbers, with the digits that tell them apart on this domain."""
     times = axis.to_times(np.array(numbers))
     if axis.kind == "timedelta":

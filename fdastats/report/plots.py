@@ -42,6 +42,21 @@ def bands(ax: Any, limits: Mapping[Any, pd.DataFrame], labelled: bool = True) ->
         legend(ax, lines, list(limits), above=True)
 
 
+def difference(
+    ax: Any, pointwise: pd.DataFrame, whole: pd.DataFrame, stretches: pd.DataFrame, alpha: float
+) -> None:
+    """A curve within its pointwise and simultaneous bands, with bars on the zero line along the `stretches`."""
+    ax.axhline(0, color=GREY, linewidth=0.6)
+    entries = {"simultaneous": band(ax, whole, alpha=0.15)[1], "pointwise": band(ax, pointwise, alpha=0.3)[1]}
+    entries = {f"{100 * (1 - alpha):g}% {kind}": fill for kind, fill in entries.items()}
+    if len(stretches):
+        ends = (positions(ax.xaxis, pd.Index(stretches[end])) for end in ("start", "stop"))
+        entries["excludes 0"] = ax.hlines(
+            np.zeros(len(stretches)), *ends, ORANGE, lw=3, capstyle="projecting"
+        )
+    legend(ax, list(entries.values()), list(entries), above=True)
+
+
 def lines(ax: Any, curves: pd.DataFrame) -> None:
     """The rows of a table of subjects by times."""
     few = len(curves) <= 8

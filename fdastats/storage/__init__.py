@@ -20,11 +20,12 @@ from fdastats import basis
 from fdastats.basis.base import Derivative
 from fdastats.basis.curves import Curves, CurvesPCA
 from fdastats.basis.gross import GrossErrors
+from fdastats.components.contrasts import Cosines, VaryingErrors
 from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Options, Uncertainty
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid, Spline
-from fdastats.components.model import LatentModel
+from fdastats.components.model import Fixed, LatentModel
 from fdastats.components.prediction import Scores
 from fdastats.components.sandwich import Sandwich
 from fdastats.data.columns import TimeAxis
@@ -155,6 +156,7 @@ register(options=Options, scores=Scores, uncertainty=Uncertainty, sandwich=Sandw
 register(local_estimate=LocalEstimate, smoothing=Smoothing, weighting=Weighting, rates=Rates)
 register(likelihood_estimate=LikelihoodEstimate, scaling=Scaling, prior=Prior, covariance=Covariance)
 register(gross_errors=GrossErrors, loadings=Loadings, serial=Serial, noise=Noise)
+register(fixed=Fixed, varying_errors=VaryingErrors, cosines=Cosines)
 register(curves_pca=CurvesPCA, derivative_basis=Derivative)
 register(**{f"{name.lower()}_basis": getattr(basis, name) for name in basis.__all__ if name != "Basis"})
 define(

@@ -15,6 +15,7 @@ from fdastats.likelihood.covariance import Covariance, Loadings, Noise, Serial
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.priors import Prior, serial_kernels
+from fdastats.likelihood.scaling import Scaling
 from fdastats.local_linear.fit import LocalEstimate
 from fdastats.local_linear.tuning import Smoothing
 from fdastats.storage.records import TAG, decode
@@ -37,6 +38,8 @@ def upgrade(
     moments = {name: noise[name] for name in ("moment", "trimmed")}
 
     known = {new: computed[name] for name, new in _RENAMED.items() if name in computed}
+    if known.get("levels") is not None:
+        known["levels"] = known["levels"][:, None]
     if "_all_covariances" in computed:
         known["covariances"] = computed["_all_covariances"] / np.outer(roots, roots)
     if "_uncertainty" in computed:
@@ -93,12 +96,14 @@ def _likelihood(common: Any, details: Record) -> LikelihoodEstimate:
     basis, old = BSpline(breaks=details["breaks"].tolist()), details["parameters"]
     kinds = tuple(np.flatnonzero(old["serial"]).tolist())
     serial = Serial(old["serial"][list(kinds)], kinds, serial_kernels(basis, kinds))
+    scaling = details["scaling"]
+    whitener = np.diag(1 / scaling["covariate_scales"])
     return LikelihoodEstimate(
         *common,
-        scaling=decode(details["scaling"]),
+        scaling=Scaling(scaling["centre"], scaling["scale"], scaling["covariate_means"], whitener),
         mean_basis=basis,
         basis=basis,
         covariance=Covariance(Loadings(old["loadings"]), serial, Noise(np.array([old["sigma2"]]), 1e-5)),
-        priors=[Prior(Cholesky(whitener).whitener) for whitener in details["whiteners"]],
+        priors=[Prior(Cholesky(each).whitener) for each in details["whiteners"]],
         **{name: details[name] for name in ("converged", "iterations", "edf", "serial_share")},
     )  # type: ignore[misc]

@@ -99,12 +99,14 @@ class Fit:
 
     @cached_property
     def levels(self) -> Floats | None:
-        """Each subject's shift by its covariates; None if they change over visits."""
+        """Each subject's shift by its constant effects, and then its centred covariates whose effects vary.
+        None if any change over visits."""
         sample, model = self.sample, self.estimate.model
         first = sample.covariates[sample.starts[:-1]]
         if not np.array_equal(sample.per_row(first), sample.covariates):
             return None
-        return (first - model.covariate_means) @ model.effects
+        constant, varying = np.hsplit(first - model.covariate_means, [len(model.effects)])
+        return np.column_stack([constant @ model.effects, varying])
 
     @cached_property
     def covariances(self) -> Floats:
@@ -130,14 +132,25 @@ class Fit:
         return int(np.count_nonzero(self.checks.trust < 1)) if self.estimate.model.family.gross else 0
 
     @cached_property
-    def local(self) -> "Fit | str | None":
-        """The paper's estimator on the same rows, or why there is none. None if this fit is it."""
+    def local(self) -> "Fit | local_linear.LocalEstimate | str | None":
+        """The paper's estimator on the same rows, or why there is none. None if this fit is it.
+
+        It has no effect curves. So with those, it is a bare estimate from the values less their effects.
+        """
         if isinstance(self.estimate, local_linear.LocalEstimate):
             return None
         study, options = self.visits("local_linear"), replace(self.options, n_components=None)
         if obstacle := local_linear.obstacle(study.sample):
             return obstacle
         with threads(self.n_jobs):
+            if (model := self.estimate.model).varying:
+                rows = study.sample
+                value = rows.value - model.fixed.offsets(rows.time, rows.covariates - model.covariate_means)
+                return local_linear.fit(
+                    replace(rows, value=value, covariates=rows.covariates[:, :0]),
+                    options,
+                    local_linear.Smoothing(),
+                )
             estimate = local_linear.fit(study.sample, options, local_linear.Smoothing())
             return Fit.of(self.reader, study, options, estimate, options.grid and self.times, self.n_jobs)
 

@@ -39,8 +39,11 @@ def _sandwich_test(
 
 def _dof(self: "FPCAResults", contrasts: Floats) -> Floats:
     """The degrees of freedom of each contrast on its own."""
-    tests = (_sandwich_test(self, row[None], np.zeros(1)) for row in contrasts)
-    return np.array([test[2] if test else self.df_resid for test in tests], dtype=float)
+    sandwich, first = self._fit.uncertainty.sandwich, self._n_effects
+    if sandwich is None:
+        return np.full(len(contrasts), float(self.df_resid))
+    own = sandwich.dof(contrasts[:, :first]).clip(1, max(self.n_subjects - 1, 1))
+    return np.where(contrasts[:, first:].any(axis=1) | ~contrasts.any(axis=1), self.df_resid, own)
 
 
 def df_effects(self: "FPCAResults") -> pd.Series:
@@ -160,6 +163,8 @@ def wald_test_terms(
 ) -> WaldTestResults:
     """`wald_test` for each covariate term as a whole, such as all the levels of a factor.
 
+    The tests of ``varying`` terms are in `effect_tests`.
+
     Parameters
     ----------
     skip_single : bool
@@ -170,7 +175,8 @@ def wald_test_terms(
         For each of these, also test together all the terms whose names hold it.
     scalar : bool
     """
-    columns, unit = self._fit.reader.formula.term_columns, np.eye(len(self.params))
+    structure, unit = self._fit.reader.formula.structure, np.eye(len(self.params))
+    columns = {name: term.own for name, term in structure.items() if not term.varies}
     tested = {term: unit[at] for term, at in columns.items() if len(at) > skip_single}
     for part in combine_terms or []:
         tested[part] = unit[[k for term, at in columns.items() if part in term for k in at]]
@@ -208,6 +214,8 @@ def t_test_pairwise(
     coding = {
         block[0][0]: block[0][1] for block in formula.blocks if len(block) == 1 and block[0][1] is not None
     }
+    if [term_name] in formula.varying:
+        raise ValueError(f"The effect of {term_name!r} varies over time. Compare its levels with contrast().")
     matrix = coding[one_of("term_name", term_name, coding)]
     labels, (first, second) = factor_labels or formula.levels[term_name], np.triu_indices(len(matrix), 1)
     contrasts = (matrix[second] - matrix[first]) @ np.eye(len(self.params))[formula.term_columns[term_name]]

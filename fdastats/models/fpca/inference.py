@@ -28,6 +28,8 @@ class BootstrapResults:
         Replicates by times.
     eigenfunctions : dict of DataFrame
         For each component, replicates by times.
+    effect_curves : dict of DataFrame
+        For each varying effect, replicates by times.
     n_redrawn : int
         The resamples that were drawn again because they lacked a level or a component.
     """
@@ -35,6 +37,7 @@ class BootstrapResults:
     params: pd.DataFrame
     mean: pd.DataFrame
     eigenfunctions: dict[str, pd.DataFrame]
+    effect_curves: dict[str, pd.DataFrame]
     n_redrawn: int
     _estimates: pd.DataFrame
 
@@ -54,8 +57,10 @@ class BootstrapResults:
         return self.params.quantile([level(alpha) / 2, 1 - alpha / 2]).T.set_axis([0, 1], axis=1)
 
     def bands(self, what: str = "mean", alpha: float = 0.05) -> pd.DataFrame:
-        """Pointwise percentile limits for 'mean' or a component such as 'PC1'."""
-        replicates = ({"mean": self.mean} | self.eigenfunctions)[one_of("what", what, self._estimates)]
+        """Pointwise percentile limits for 'mean', a component such as 'PC1', or an effect curve."""
+        replicates = (self.effect_curves | self.eigenfunctions | {"mean": self.mean})[
+            one_of("what", what, self._estimates)
+        ]
         return limits_frame(
             self._estimates[what], *np.quantile(replicates, [level(alpha) / 2, 1 - alpha / 2], axis=0)
         )
@@ -64,12 +69,12 @@ class BootstrapResults:
 def bands(
     self: "FPCAResults", what: str = "mean", alpha: float = 0.05, simultaneous: bool = False
 ) -> pd.DataFrame:
-    """Confidence limits for the mean or an eigenfunction, corrected for smoothing bias.
+    """Confidence limits for the mean, an eigenfunction or an effect curve, corrected for smoothing bias.
 
     Parameters
     ----------
     what : str
-        'mean', or a component such as 'PC1'.
+        'mean', a component such as 'PC1', or a column of `effect_curves`.
     alpha : float
     simultaneous : bool
         Cover the whole curve at once, not each time on its own.
@@ -79,7 +84,9 @@ def bands(
     DataFrame
         `estimate`, `lower` and `upper` on the grid.
     """
-    one_of("what", what, ["mean", *self.eigenvalues.index])
+    own = ["mean", *self.eigenvalues.index]
+    if one_of("what", what, [*own, *self.effect_curves.columns]) not in own:
+        return self.effect(what).bands(alpha, simultaneous)
     error, points = self._fit.uncertainty, self._fit.points
     if what == "mean":
         estimate, corrected, errors = self.mean, error.mean(points), error.mean_errors(points)
@@ -101,11 +108,15 @@ def bootstrap(self: "FPCAResults", reps: int = 200, rng: Any = None) -> Bootstra
     rng : int or numpy.random.Generator, optional
         A seed, for results that can be repeated.
     """
-    table_fits("The bootstrap", count("reps", reps, 2), len(self.grid) * (1 + self.n_components))
+    table_fits(
+        "The bootstrap",
+        count("reps", reps, 2),
+        len(self.grid) * (1 + self.n_components + self.effect_curves.shape[1]),
+    )
     fit, shown = self._fit, self._fit.estimate.components.grid.shown
     with threads(fit.n_jobs):
         draws = resample(fit.visits("bootstrap()").sample, fit.estimate, reps, np.random.default_rng(rng))
-    params, means, functions, redrawn = draws
+    params, means, functions, effects, redrawn = draws
     functions = functions[:, shown] / self._root_length
     return BootstrapResults(
         pd.DataFrame(params * self._units, columns=self.params.index),
@@ -114,6 +125,10 @@ def bootstrap(self: "FPCAResults", reps: int = 200, rng: Any = None) -> Bootstra
             name: pd.DataFrame(functions[:, :, k], columns=self.grid)
             for k, name in enumerate(self.eigenvalues.index)
         },
+        {
+            name: pd.DataFrame(effects[:, shown, k], columns=self.grid)
+            for k, name in enumerate(self.effect_curves)
+        },
         redrawn,
-        self.eigenfunctions.assign(mean=self.mean),
+        self.effect_curves.assign(**self.eigenfunctions, mean=self.mean),
     )

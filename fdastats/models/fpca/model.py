@@ -12,6 +12,7 @@ from fdastats.components.estimate import Estimate, Options
 from fdastats.data import tables
 from fdastats.data.checks import check_sample
 from fdastats.data.study import Study
+from fdastats.data.terms import VARYING_ADVICE
 from fdastats.likelihood import fit as likelihood
 from fdastats.local_linear import fit as local_linear
 from fdastats.local_linear.rates import rates_for
@@ -51,6 +52,8 @@ class FPCA(CurveModel):
         What to do with rows that lack a value, time, subject or covariate.
     domain : (low, high), optional
         The time range to analyse. Rows outside it are left out and counted.
+    varying : array_like, optional
+        Covariates whose effects change over time, one row per visit.
 
     See Also
     --------
@@ -68,9 +71,16 @@ class FPCA(CurveModel):
     _term = "fpc"
 
     def __init__(
-        self, endog: Any, time: Any, subject: Any, exog: Any = None, missing: str = "drop", domain: Any = None
+        self,
+        endog: Any,
+        time: Any,
+        subject: Any,
+        exog: Any = None,
+        missing: str = "drop",
+        domain: Any = None,
+        varying: Any = None,
     ) -> None:
-        self._read(*tables.from_arrays(endog, time, subject, exog), missing, domain)
+        self._read(*tables.from_arrays(endog, time, subject, exog, varying), missing, domain)
 
     @classmethod
     def from_formula(
@@ -87,7 +97,8 @@ class FPCA(CurveModel):
         Parameters
         ----------
         formula : str
-            ``"value ~ fpc(time, subject)"``, with any patsy terms added as covariates.
+            ``"value ~ fpc(time, subject)"``, with any patsy terms added as covariates. Those within
+            ``varying(...)`` have effects that change over time.
         data : DataFrame
         subset : array_like, optional
             One boolean per row, or the labels of the rows to use.
@@ -99,9 +110,18 @@ class FPCA(CurveModel):
         return cls._from_formula(formula, data, subset, eval_env, missing=missing, domain=domain)
 
     @classmethod
-    def from_wide(cls, frame: Any, domain: Any = None) -> Self:
-        """Make the model from a table of subjects by times, with NaN where a subject was not seen."""
-        return cls._from_wide(tables.Wide.read(frame), domain=domain)
+    def from_wide(cls, frame: Any, domain: Any = None, exog: Any = None, varying: Any = None) -> Self:
+        """Make the model from a table of subjects by times, with NaN where a subject was not seen.
+
+        Parameters
+        ----------
+        frame : DataFrame
+        domain
+            As in `FPCA`.
+        exog, varying : array_like, optional
+            As in `FPCA`, but with one row per subject. A pandas object is matched by its index.
+        """
+        return cls._from_wide(tables.Wide.read(frame), exog, varying, domain=domain)
 
     def _prepare(self, study: Study, frame: pd.DataFrame, **options: Any) -> None:
         check_sample(study.sample, self._reader)
@@ -159,6 +179,8 @@ class FPCA(CurveModel):
         -------
         FPCAResults
         """
+        if "by" in unknown:
+            raise ValueError(f"fit() has no option 'by'. {VARYING_ADVICE}")
         self._refuse_unknown(self.fit, unknown)
         local: dict[str, Any] = {
             "weighting": weighting,
@@ -176,6 +198,10 @@ class FPCA(CurveModel):
             raise ValueError(
                 f"{', '.join(foreign)}: only method={other!r} takes this. Leave it out, or use that."
             )
+        if method == "local-linear" and self._reader.formula.varying:
+            raise ValueError(
+                "The local-linear method has no effects that vary. For varying(), use the default fit()."
+            )
         local = _LOCAL_DEFAULTS | local
         for name, switch in {"center": center, "robust": robust}.items():
             if not isinstance(switch, bool | np.bool_ | None):
@@ -189,9 +215,10 @@ class FPCA(CurveModel):
         smoothing = Smoothing(weights, half_widths, rule, chosen_kernel, bool(local["center"]))
         score_method = one_of("score_method", score_method, ["conditional", "integral"])
         options = Options(read_n_components(n_components), unit_grid, score_method)
+        terms = list(self._reader.formula.structure.values())
         with threads(n_jobs):
             estimate: Estimate = (
-                likelihood.fit(study.sample, options, robust is None or bool(robust), changing_noise)
+                likelihood.fit(study.sample, options, terms, robust is None or bool(robust), changing_noise)
                 if method == "likelihood"
                 else local_linear.fit(study.sample, options, smoothing)
             )

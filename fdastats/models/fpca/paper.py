@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def estimate_of(fit: Fit) -> LocalEstimate | None:
     """The local-linear estimate on the fit's rows, if there is one."""
-    estimate = fit.local.estimate if isinstance(fit.local, Fit) else fit.estimate
+    estimate = fit.local.estimate if isinstance(fit.local, Fit) else fit.local or fit.estimate
     return estimate if isinstance(estimate, LocalEstimate) else None
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from fdastats._options import is_count, one_of
 from fdastats.data.columns import positions_of
 from fdastats.local_linear.binning import bin_pairs
+from fdastats.models.fpca.contrasts import varying_names
 from fdastats.report import canvas, groups, plots
 from fdastats.report.limits import symmetric_limits
 
@@ -38,6 +39,35 @@ def plot_mean(self: "FPCAResults", ax: Any = None, alpha: float = 0.05, simultan
         entries |= plots.readings(ax, times, study.sample.value, is_gross)
     canvas.legend(ax, list(entries.values()), list(entries), above=True)
     return plots.titles(ax, "Mean", self._fit.reader.value_name, self.grid)
+
+
+def plot_effects(self: "FPCAResults", ax: Any = None, names: Any = None, alpha: float = 0.05) -> Any:
+    """Each effect curve with its bands, in a panel of its own.
+
+    Parameters
+    ----------
+    ax : Axes, or one for each panel, optional
+    names : str or list of str, optional
+        Columns of `effect_curves`; by default all.
+    alpha : float
+    """
+    names = varying_names(self) if names is None else np.atleast_1d(names).tolist()
+    effects, columns = [self.effect(name) for name in names], min(len(names), 3)
+    if len(names) == 1 or np.size(ax) == len(names):
+        panels = np.ravel(ax).tolist()
+    else:
+        panels = canvas.panels(ax, -(-len(names) // columns), columns)
+    for spare in panels[len(names) :]:
+        spare.set_axis_off()
+    return [effect.plot(panel, alpha) for effect, panel in zip(effects, panels)][-1]
+
+
+def plot_groups(self: "FPCAResults", ax: Any = None, by: str | None = None, alpha: float = 0.05) -> Any:
+    """Each group's population curve with its pointwise band. `by` and `alpha` are as in `group_curves`."""
+    curves, ax = self.group_curves(by, alpha), canvas.axes(ax, self.grid)
+    groups = curves.groupby(level=0, sort=False)
+    plots.bands(ax, {group: limits.droplevel(0) for group, limits in groups})
+    return plots.titles(ax, f"Mean by {curves.index.names[0]}", self._fit.reader.value_name, self.grid)
 
 
 def plot_eigenfunctions(

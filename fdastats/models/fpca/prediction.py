@@ -65,7 +65,9 @@ def _curves(fit: Fit, unit: Floats) -> Floats:
         )
     values = fit.scores.reported @ fit.estimate.components.eigenfunctions[: fit.estimate.retained](unit).T
     values += fit.estimate.model.mean(unit)
-    values += fit.levels[:, None]
+    values += fit.levels[:, :1]
+    if varying := fit.estimate.model.varying:
+        values += fit.levels[:, 1:] @ varying(unit).T
     return values
 
 

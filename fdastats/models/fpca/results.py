@@ -12,6 +12,7 @@ from fdastats.components.prediction import Scores
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.models.base import CurveModel
 from fdastats.models.fpca import (
+    contrasts,
     diagnostics,
     hypotheses,
     inference,
@@ -28,7 +29,7 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
     """A fitted functional principal component analysis; see `FPCA.fit`.
 
     Everything is a labelled pandas object in the user's units. Components are named PC1, PC2, ...
-    `params` lists the covariates' effects, then the eigenvalues, then the noise variance.
+    `params` lists the covariates' constant effects, then the eigenvalues, then the noise variance.
     """
 
     model: CurveModel
@@ -36,7 +37,7 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
     def __init__(self, model: CurveModel, fit: Fit) -> None:
         # Estimators work on the unit interval. On a domain of length L, eigenvalues are L times theirs,
         # and eigenfunctions and scores are theirs divided and multiplied by sqrt(L).
-        effects, length = fit.reader.formula.names, fit.reader.axis.length
+        effects, length = fit.reader.formula.constant_names, fit.reader.axis.length
         self._fit, self._n_effects, self._root_length = fit, len(effects), np.sqrt(length)
         self._names = pd.Index([f"PC{k + 1}" for k in range(fit.estimate.retained)], dtype=str)
         self._units = np.r_[np.ones(len(effects)), np.full(len(self._names), length), 1]
@@ -65,6 +66,12 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
         hypotheses.t_test_pairwise,
     )
 
+    effect_curves, effect_tests = (
+        cached_property(contrasts.effect_curves),
+        cached_property(contrasts.effect_tests),
+    )
+    effect, contrast, group_curves = contrasts.effect, contrasts.contrast, contrasts.group_curves
+
     summary = summary.summary
 
     outliers, noise_sd = cached_property(diagnostics.outliers), cached_property(diagnostics.noise_sd)
@@ -79,6 +86,7 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
     plot_scree, plot_scores, plot_residuals = plots.plot_scree, plots.plot_scores, plots.plot_residuals
     plot_covariance, plot_correlation = plots.plot_covariance, plots.plot_correlation
     plot_design, plot_cv = plots.plot_design, plots.plot_cv
+    plot_effects, plot_groups = plots.plot_effects, plots.plot_groups
 
     @property
     def method(self) -> str:
@@ -194,8 +202,8 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
 
     @property
     def df_resid(self) -> int:
-        """The degrees of freedom of tests and limits: the subjects, less one and the effects."""
-        return max(self.n_subjects - 1 - self._n_effects, 1)
+        """The degrees of freedom of tests and limits: the subjects, less one and the covariates."""
+        return max(self.n_subjects - 1 - len(self._fit.reader.formula.names), 1)
 
     @property
     def aic(self) -> float:
@@ -209,7 +217,8 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
 
     @cached_property
     def local_linear(self) -> "FPCAResults | None":
-        """The paper's estimator on the same rows, computed on first use. None where it does not exist."""
+        """The paper's estimator on the same rows, computed on first use. None where it does not exist,
+        as with effects that vary."""
         local = self._fit.local
         return self if local is None else FPCAResults(self.model, local) if isinstance(local, Fit) else None
 

@@ -81,6 +81,9 @@ def summary(
         ]
         effects = pd.concat([table.iloc[:first, :2], tests, limits.iloc[:first]], axis=1)
         sections.append(Section("Covariate effects", effects, {"t": ".2f", "df": ".0f"}))
+    if fit.estimate.model.varying:
+        sections += _varying(self, alpha, list(limits.columns))
+        notes = [*_stretch_notes(self, alpha), *notes]
     if self.n_components:
         sections.append(_components(self, table.iloc[first:-1]))
     others = self.sigma2_estimates.drop("likelihood")
@@ -101,6 +104,33 @@ def _rank_rule(asked: Any) -> str:
     if asked is None or is_count(asked):
         return "automatic" if asked is None else "given"
     return asked.upper() if isinstance(asked, str) else f"{100 * asked:g}% of variance"
+
+
+def _varying(self: "FPCAResults", alpha: float, limit_names: list[str]) -> list[Section]:
+    """Each term's tests, and each curve's average over the domain."""
+    averages = pd.DataFrame([self.effect(name).average(alpha=alpha) for name in self.effect_curves])
+    names = {"estimate": "coef", "se": "std err", "df": "df", "pvalue": "P>|t|"}
+    names |= dict(zip(("lower", "upper"), limit_names))
+    return [
+        Section("Varying effects", self.effect_tests, {"edf": ".1f"}),
+        Section(
+            "Varying effects, averaged over time", averages[list(names)].rename(columns=names), {"df": ".0f"}
+        ),
+    ]
+
+
+def _stretch_notes(self: "FPCAResults", alpha: float) -> list[str]:
+    axis, found = self._fit.reader.axis, []
+    for name in self.effect_curves:
+        for start, stop, sign in self.effect(name).stretches(alpha).itertuples(index=False):
+            first, last = (show_times(axis, axis.to_numbers([time])) for time in (start, stop))
+            found.append(
+                f"{name} is {'above' if sign > 0 else 'below'} zero from {axis.name} {first} to {last}"
+            )
+    return [
+        "p_zero tests for no effect at any time, and p_constant for the same effect at all times. By the "
+        f"{100 * (1 - alpha):g}% simultaneous band, {'; '.join(found) or 'no effect is clear of zero at any one time'}."
+    ]
 
 
 def _components(self: "FPCAResults", table: pd.DataFrame) -> Section:
@@ -143,12 +173,12 @@ def _data_notes(self: "FPCAResults") -> list[str]:
 
 def _comparison_notes(self: "FPCAResults") -> list[str]:
     """How a likelihood fit stands to the paper's estimator."""
-    if self.local_linear is None:
+    if (local := paper.estimate_of(self._fit)) is None:
         return [f"The local-linear estimator and its rates are not given. {self._fit.local}"]
-    notes = []
+    notes = (
+        [] if self.local_linear else ["The local-linear figures are for the values less this fit's effects."]
+    )
     if self._fit.uncertainty.selection < 0.01:
-        local = paper.estimate_of(self._fit)
-        assert local is not None
         gap = local.model.mean(self._fit.points) - self.mean.to_numpy()
         at = int(np.abs(gap).argmax())
         size, side = show(abs(gap[at]), ".3g"), "higher" if gap[at] > 0 else "lower"

@@ -1,0 +1,126 @@
+"""Curves that are linear in the fixed part of a model, such as a difference between arms: limits and tests."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import stats
+
+from fdastats._types import Floats
+from fdastats.components.functions import Spline
+from fdastats.components.limits import band
+from fdastats.components.model import Fixed
+from fdastats.components.sandwich import Sandwich
+
+_HALF_WEIGHT = 2  # the place of the cosine that counts half as much in a test as the first does
+
+
+@dataclass(frozen=True)
+class LinearCurve:
+    """A curve's estimate with its sampling error.
+
+    Attributes
+    ----------
+    estimate, corrected : Spline
+        As fitted, and with less smoothing bias.
+    errors : Spline
+        How the curve follows a vector of errors. The first of those have the `covariance`, and the rest
+        are standard normal.
+    sandwich : Sandwich or None
+        What estimated that covariance, if it gives degrees of freedom below `most_dof`.
+    """
+
+    estimate: Spline
+    corrected: Spline
+    errors: Spline
+    covariance: Floats
+    sandwich: Sandwich | None
+    most_dof: float
+
+    def since(self, time: float) -> "LinearCurve":
+        """The change from this time."""
+        estimate, corrected, errors = (
+            part.like(part.coefficients - part(np.array([time])))
+            for part in (self.estimate, self.corrected, self.errors)
+        )
+        return replace(self, estimate=estimate, corrected=corrected, errors=errors)
+
+    def limits(self, points: Floats, alpha: float, simultaneous: bool) -> tuple[Floats, Floats]:
+        errors, dof = self._spread(self.errors(points))
+        return band(self.estimate(points), self.corrected(points), errors, dof, alpha, simultaneous)
+
+    def average(self, start: float, stop: float, alpha: float) -> list[float]:
+        """Over a stretch: the estimate, its standard error, limits, degrees of freedom and p-value."""
+        nodes, weights = np.polynomial.legendre.leggauss(2)  # exact between the knots of a cubic
+        breaks = np.clip(self.estimate.basis.breaks, start, stop)
+        widths = np.diff(breaks) / (stop - start) if stop > start else np.eye(len(breaks) - 1)[0]
+        points = (breaks[:-1, None] + np.diff(breaks)[:, None] * (nodes + 1) / 2).ravel()
+        shares = np.outer(widths, weights / 2).reshape(1, -1)
+        estimate, corrected = shares @ self.estimate(points), shares @ self.corrected(points)
+        errors, dof = self._spread(shares @ self.errors(points))
+        se = np.linalg.norm(errors, axis=1)
+        pvalue = 2 * stats.t.sf(np.abs(corrected) / np.where(se > 0, se, np.nan), dof)
+        limits = band(estimate, corrected, errors, dof, alpha, simultaneous=False)
+        return np.concatenate([estimate, se, *limits, dof, pvalue]).tolist()
+
+    def _spread(self, errors: Floats) -> tuple[Floats, Floats]:
+        """Rows of errors made independent and standard, and each row's degrees of freedom."""
+        first, scale = errors[:, : len(self.covariance)], np.sqrt(np.diag(self.covariance))
+        values, vectors = np.linalg.eigh(self.covariance / scale / scale[:, None])
+        standard = np.hstack([first * scale @ vectors * np.sqrt(values.clip(0)), errors[:, len(scale) :]])
+        dof = self.sandwich.dof(first) if self.sandwich else np.full(len(errors), np.inf)
+        return standard, dof.clip(1, self.most_dof)
+
+
+@dataclass(frozen=True)
+class Cosines:
+    """The effects from a fit that smooths none of them, but gives each curve a few cosines of rising frequency.
+
+    Tests rest on these, since a smoothness that was chosen to suit the data would flatter chance.
+
+    Attributes
+    ----------
+    values : array
+        Every covariate's level, and then for each further cosine its coefficient in each effect curve.
+    covariance : array
+        Under the fitted model.
+    """
+
+    values: Floats
+    covariance: Floats
+    sandwich: Sandwich
+    n_covariates: int
+    n_varying: int
+
+    def pvalue(self, contrasts: Floats, with_level: bool, most_dof: float) -> float:
+        """Neyman's smooth test that rows of contrasts of the covariates have no effect or, without their level,
+        a constant one. Each cosine is judged beyond those before it, and counts less than they do."""
+        count = (len(self.values) - self.n_covariates) // self.n_varying
+        rows = np.zeros(((1 + count) * len(contrasts), len(self.values)))
+        rows[: len(contrasts), : self.n_covariates] = contrasts
+        rows[len(contrasts) :, self.n_covariates :] = np.kron(np.eye(count), contrasts[:, -self.n_varying :])
+        rows = rows if with_level else rows[len(contrasts) :]
+        rows /= np.sqrt(np.einsum("ia,ab,ib->i", rows, self.covariance, rows))[:, None]
+        weights = 1 / (1 + (np.arange(len(rows)) // len(contrasts) / _HALF_WEIGHT) ** 2)
+        precision = np.linalg.inv(rows @ self.covariance @ rows.T)
+        rows = (np.linalg.cholesky(precision) * np.sqrt(weights)).T @ rows
+        statistic, numerator, denominator = self.sandwich.test_sum(rows, rows @ self.values)
+        return float(stats.f.sf(statistic, numerator, np.clip(denominator, 1, most_dof * numerator)))
+
+
+@dataclass(frozen=True)
+class VaryingErrors:
+    """The sampling error of a fixed part that has effect curves.
+
+    Attributes
+    ----------
+    corrected, errors, sandwich
+        As in `LinearCurve`.
+    term_pvalues : (terms, 2) array
+        For no effect and for a constant one.
+    """
+
+    corrected: Fixed
+    errors: Fixed
+    sandwich: Sandwich
+    cosines: Cosines
+    term_pvalues: Floats

@@ -1,0 +1,140 @@
+"""The sampling error of the mean, the effects and the effect curves.
+
+Effects get the subject sandwich, so their limits and tests hold when groups differ in variance.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+from fdastats._runtime import added, each
+from fdastats._types import Floats
+from fdastats.components.contrasts import Cosines, VaryingErrors
+from fdastats.components.functions import Spline
+from fdastats.components.model import Fixed, pieces_for
+from fdastats.components.posterior import Posterior, cross_products
+from fdastats.components.sandwich import Sandwich
+from fdastats.likelihood.linear import Cholesky
+from fdastats.likelihood.priors import matern32, process
+from fdastats.likelihood.restricted import Restricted
+from fdastats.likelihood.scaling import Scaling
+from fdastats.likelihood.scoring import State
+
+_BENDS = 2  # every effect curve's limits allow for about this many shapes that the data could only just show
+_INFORMED = 0.1  # the share of a posterior variance that must be sampling error, for the sandwich to check it
+_MOST_COLUMNS = 160  # that one sandwich checks
+_FEWEST_COSINES = 8  # in a test, if there are as many times; a basis that was refined gets half its size
+_FLAT = 100  # a prior standard deviation, in those of the values, that constrains no cosine
+
+
+def cautious_fit(state: State, wider: float) -> Restricted:
+    """The fit under `wider` priors, which also leave the mean and the effect curves free along the components
+    and by the sampling error of their average."""
+    design, covariance, root = state.design, state.covariance, state.mean_prior.root
+    free = (
+        design.lift
+        @ (covariance.loadings.matrix + covariance.matrix / design.sample.n_subjects)
+        @ design.lift.T
+    )
+    blocks = [free]
+    for block, count in zip(design.terms, design.varying):
+        blocks += [free + _just_visible(state, block, count)] * count
+    prior = wider * root @ root.T + linalg.block_diag(*blocks)
+    return Restricted(state.likelihood.marginal, Cholesky.of(prior).lower)
+
+
+def _just_visible(state: State, block: slice, count: int) -> Floats:
+    """A smooth prior at the edge of detection. An effect that looks flat or straight may hide that much."""
+    shape = process(state.design.mean_basis, matern32, 0.3)
+    root, products = Cholesky.of(shape).lower, state.likelihood.marginal.products[block, block]
+    information = np.einsum("kakb->ab", products.reshape(count, len(root), count, len(root))) / count
+    seen = np.linalg.eigvalsh(root.T @ information @ root)[::-1]
+    return shape / max(seen[min(_BENDS, len(state.design.sample.distinct_times) - 1)], 1)
+
+
+def sampling_errors(
+    state: State, scaling: Scaling, cautious: Restricted
+) -> tuple[Sandwich, Fixed, VaryingErrors | None]:
+    """The constant effects' sandwich; the fixed part's errors under the model; and those of any effect curves."""
+    design, root = state.design, state.likelihood.fixed_root
+    to_effects, first = scaling.scale * scaling.whitener, len(scaling.whitener) - sum(design.varying)
+    effects = to_effects @ root[design.effects]
+    sandwich = _sandwich(state, state.likelihood, root @ effects.T, effects[:first] @ effects[:first].T)
+    if not design.varying:
+        return sandwich, scaling.in_units(design.fixed(cautious.fixed_root), centred=True), None
+
+    # The posterior's errors are turned so that those which sampling causes come first.
+    root = cautious.fixed_root
+    shares, turn = np.linalg.eigh(root.T @ cautious.marginal.products[:-1, :-1] @ root)
+    root, count = root @ turn[:, ::-1], min(int((shares > _INFORMED).sum()), _MOST_COLUMNS)
+    errors = scaling.in_units(design.fixed(root), centred=True)
+    cosines, terms = _cosines(state, to_effects), np.linalg.inv(scaling.whitener)[first:]
+    pvalues = [
+        [cosines.pvalue(term, with_level, design.sample.n_subjects - 1) for with_level in (True, False)]
+        for term in np.split(terms, np.cumsum(design.varying))[:-1]
+    ]
+    corrected = scaling.in_units(design.fixed(cautious.fixed))
+    checked = _sandwich(state, cautious, root[:, :count], np.eye(count))
+    return sandwich, errors, VaryingErrors(corrected, errors, checked, cosines, np.array(pvalues))
+
+
+def _cosines(state: State, to_effects: Floats) -> Cosines:
+    """The cosines run over the splines' numbers, so they turn faster where the knots are close."""
+    design, size, n_varying = state.design, len(state.design.mean_basis), sum(state.design.varying)
+    count = min(max(_FEWEST_COSINES, min(size // 2, _MOST_COLUMNS // n_varying)), size)
+    count = min(count, len(design.sample.distinct_times))
+    waves = np.cos(np.pi * np.outer(np.arange(size) + 0.5, np.arange(1, count)) / size)
+    prior = linalg.block_diag(state.mean_prior.root[design.mean, design.mean], *[_FLAT * waves] * n_varying)
+    fit = Restricted(state.likelihood.marginal, prior)
+
+    both = np.column_stack([fit.fixed, fit.fixed_root])
+    own = np.einsum(
+        "cb,jbe->cje", np.linalg.pinv(waves), both[size : design.curves.stop].reshape(n_varying, size, -1)
+    )
+    further = (to_effects[-n_varying:, -n_varying:] @ own).reshape(-1, both.shape[1])
+    rows = np.vstack([to_effects @ both[design.effects], further])
+    values, errors = rows[:, 0], rows[:, 1:]
+    # A cosine that no visit shows, as after an arm's last one, has only its prior's variance, and adds nothing.
+    unseen = errors @ own[:, :, 1:].reshape(-1, errors.shape[1]).T / _FLAT
+    sandwich = _sandwich(state, fit, fit.fixed_root @ errors.T, errors @ errors.T - unseen @ unseen.T)
+    return Cosines(values, errors @ errors.T, sandwich, len(to_effects), n_varying)
+
+
+def _sandwich(state: State, fit: Restricted, weights: Floats, modelled: Floats) -> Sandwich:
+    """For the estimates ``weights' X' V^-1 values``, of which the first have the `modelled` covariance.
+
+    It comes from a regression on their efficient weights, a level and the loadings, which has the same
+    leverages as the whole model and far fewer columns.
+    """
+    design, covariance = state.design, state.covariance
+    fixed = design.fixed(np.column_stack([weights, -fit.fixed]))
+    loadings, factor = (
+        Spline(design.basis, covariance.loadings.values.T),
+        Spline(design.basis, covariance.factor),
+    )
+    size = weights.shape[1] + 1 + covariance.rank
+
+    def of_run(run: slice) -> tuple[Floats, Floats]:
+        part = design.sample.part(run)
+        scale = np.sqrt(design.weights[design.sample.rows(run)] / covariance.sigma2)[:, None]
+        *efficient, fitted = (fixed.mean(part.time) + fixed.offsets(part.time, part.covariates)).T
+        columns = np.column_stack(
+            [*efficient, np.ones(part.n_rows), loadings(part.time), part.value + fitted]
+        )
+        columns, own = scale * columns, scale * factor(part.time)
+        white = Posterior.of(
+            cross_products(own, own, part.starts), cross_products(own, columns, part.starts)
+        ).whitened
+        products = cross_products(columns, columns, part.starts) - white.swapaxes(1, 2) @ white
+        return products[:, :-1, :-1], products[:, :-1, -1]
+
+    def runs() -> Iterator[tuple[Floats, Floats]]:
+        width = covariance.factor.shape[1] + size * design.n_curves
+        return each(of_run, pieces_for(design.sample, width) if len(modelled) else [])
+
+    nothing = np.zeros((size, size)), np.zeros(size)
+    total, total_score = added(
+        [nothing, *((information.sum(axis=0), score.sum(axis=0)) for information, score in runs())]
+    )
+    return Sandwich.of(runs(), total, total_score, modelled)
