@@ -3,7 +3,7 @@
     python benchmarks/paper_study.py            # the paper's study; draws its Figures 1 to 3 in ./output
     python benchmarks/paper_study.py extended   # up to 3,200 subjects, and sparse and mixed visits
 
-Each fit uses the literal estimators, leave-one-subject-out bandwidths and 90% of variance.
+Each fit uses the literal local-linear estimators, leave-one-subject-out bandwidths and 90% of variance.
 """
 
 import sys
@@ -38,7 +38,9 @@ def replicate(task):
     visits, weighting, n, seed = task
     design = simulate.paper_design(VISITS[visits])
     model = fdastats.FPCA.from_formula(FORMULA, design.draw(n, rng=[n, seed]).data, domain=(0, 1))
-    res = model.fit(weighting=weighting, bandwidth="loo", center=False, n_components=0.9, n_jobs=1)
+    res = model.fit(
+        "local-linear", weighting=weighting, bandwidth="loo", center=False, n_components=0.9, n_jobs=1
+    )
     rate, truth = res.rates["total"], design.components(res.grid)
     row = {"visits": visits, "weighting": weighting, "n": n, "two kept": res.n_components == 2}
     for k in range(min(2, res.n_components)):

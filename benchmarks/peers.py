@@ -11,6 +11,7 @@ and the true number of components, and the faster of one BLAS thread and their d
 import sys
 import warnings
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -18,11 +19,15 @@ from threadpoolctl import threadpool_limits
 
 import fdastats
 from designs import DESIGNS, draw
-from harness import FORMULA, geometric_mean, seconds, show
+from harness import FORMULA, METHODS, geometric_mean, seconds, show
 
 
-def ours(data, method="local-linear"):
+def ours(data, method):
     return fdastats.FPCA.from_formula(FORMULA, data).fit(method).scores
+
+
+def our_seconds(data, methods, repeats):
+    return {f"{method} (s)": seconds(partial(ours, data, method), repeats) for method in methods}
 
 
 def peer_seconds(work, repeats=2):
@@ -38,10 +43,17 @@ def as_lists(data):
     return [part["time"].to_numpy() for part in rows], [part["value"].to_numpy() for part in rows]
 
 
-def report(title, times):
+def with_ratios(times):
+    """The seconds, and each peer's over each of our methods'."""
     table = pd.DataFrame(times).T
-    for peer in list(table)[1:]:
-        table[f"{peer} / ours"] = table[peer] / table.iloc[:, 0]
+    methods = [method for method in METHODS if f"{method} (s)" in table]
+    for peer, method in product(table.columns[len(methods) :], methods):
+        table[f"{peer} / {method}"] = table[peer] / table[f"{method} (s)"]
+    return table
+
+
+def report(title, times):
+    table = with_ratios(times)
     table.loc["geometric mean"] = table.apply(geometric_mean)
     show(title, table)
 
@@ -55,10 +67,7 @@ def fpca():
         data = draw(design, 100)[0]
         t, y = as_lists(data)
         pace = fdatools.PACE(n=min(6, len(design.eigenvalues)))
-        times[name] = {
-            "ours (s)": seconds(partial(ours, data), 7),
-            "fdatools": peer_seconds(partial(pace.fit, y, t=t)),
-        }
+        times[name] = our_seconds(data, METHODS, 7) | {"fdatools": peer_seconds(partial(pace.fit, y, t=t))}
         if name != "dense":  # pflm does not finish it; on the others it needs a grid and two visits each
             rounded = (
                 data.assign(time=(data["time"] * 50).round() / 50)
@@ -67,15 +76,12 @@ def fpca():
             )
             t, y = as_lists(rounded[rounded.duplicated("subject", keep=False)])
             times[name]["pflm"] = peer_seconds(partial(FunctionalPCA().fit, t, y), 1)
-    report("Local-linear FPCA", times)
+    report("FPCA", times)
 
     data = fdastats.simulate.paper_design(fdastats.simulate.uniform_visits(8, 8)).draw(20_000, rng=0).data
     t, y = as_lists(data)
-    row = {
-        "ours (s)": seconds(partial(ours, data), 7),
-        "fdatools": peer_seconds(partial(fdatools.PACE(n=2).fit, y, t=t), 1),
-    }
-    show("20,000 subjects of 8 visits", [row | {"fdatools / ours": row["fdatools"] / row["ours (s)"]}])
+    theirs = peer_seconds(partial(fdatools.PACE(n=2).fit, y, t=t), 1)
+    show("Many subjects", with_ratios({"20,000 x 8": our_seconds(data, METHODS, 3) | {"fdatools": theirs}}))
 
 
 def likelihood():
@@ -101,7 +107,7 @@ def likelihood():
             domain_range=(0, 1),
         )
         theirs = peer_seconds(partial(em, curves, min(6, len(design.eigenvalues))), 1)
-        times[name] = {"ours (s)": seconds(partial(ours, data, "likelihood"), 5), "scikit-fda": theirs}
+        times[name] = our_seconds(data, ["likelihood"], 5) | {"scikit-fda": theirs}
     report("Likelihood FPCA", times)
 
 

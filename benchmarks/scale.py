@@ -1,6 +1,8 @@
 """Large samples: time beside one grouped pass over the table, memory, growth and threads.
 
 python benchmarks/scale.py [registry] [growth] [likelihood]
+
+`registry` and `growth` time the local-linear method, and `likelihood` the default fit.
 """
 
 import sys
@@ -27,17 +29,17 @@ def table(subjects, visits, common=False, missing=0.0):
     return data[rng.uniform(size=len(data)) >= missing].reset_index(drop=True) if missing else data
 
 
-def fit(data, **options):
-    return fdastats.FPCA.from_formula(FORMULA, data).fit(**options).scores
+def fit(data, method):
+    return fdastats.FPCA.from_formula(FORMULA, data).fit(method).scores
 
 
-def measure(data):
+def measure(data, method):
     one_pass = seconds(lambda: data.groupby("subject")["value"].transform("mean"))
-    whole, model = seconds(partial(fit, data)), fdastats.FPCA.from_formula(FORMULA, data)
-    speed_up = seconds(partial(model.fit, n_jobs=1)) / seconds(partial(model.fit, n_jobs=2))
+    whole, model = seconds(partial(fit, data, method)), fdastats.FPCA.from_formula(FORMULA, data)
+    speed_up = seconds(partial(model.fit, method, n_jobs=1)) / seconds(partial(model.fit, method, n_jobs=2))
     del model
     tracemalloc.start()
-    fit(data)
+    fit(data, method)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     ratios = {
@@ -48,32 +50,32 @@ def measure(data):
 
 
 def registry():
-    sparse = table(1_000_000, 8)
+    sparse, local = table(1_000_000, 8), partial(measure, method="local-linear")
     rows = {
-        "1,000,000 x 8": measure(sparse),
-        "the same, shuffled": measure(sparse.sample(frac=1, random_state=0)),
+        "1,000,000 x 8": local(sparse),
+        "the same, shuffled": local(sparse.sample(frac=1, random_state=0)),
     }
-    rows["the same, string ids"] = measure(sparse.assign(subject="P" + sparse["subject"].astype(str)))
+    rows["the same, string ids"] = local(sparse.assign(subject="P" + sparse["subject"].astype(str)))
     del sparse
-    rows["10,000 x 1,440"] = measure(table(10_000, 1440, common=True))
-    rows["the same, 20% missing"] = measure(table(10_000, 1440, common=True, missing=0.2))
-    show("The default fit, from the formula to the scores", pd.DataFrame(rows).T)
+    rows["10,000 x 1,440"] = local(table(10_000, 1440, common=True))
+    rows["the same, 20% missing"] = local(table(10_000, 1440, common=True, missing=0.2))
+    show("The local-linear method, from the formula to the scores", pd.DataFrame(rows).T)
 
 
-def tenfold(shapes, repeats, **options):
+def tenfold(shapes, repeats, method):
     times = pd.Series(
-        {f"{n:,} x {m:,}": seconds(partial(fit, table(n, m), **options), repeats) for n, m in shapes}
+        {f"{n:,} x {m:,}": seconds(partial(fit, table(n, m), method), repeats) for n, m in shapes}
     )
     return pd.DataFrame({"fit (s)": times, "over the row above": times / times.shift()})
 
 
 def growth():
-    show("More subjects", tenfold([(10**k, 8) for k in range(3, 7)], 3))
-    show("More visits", tenfold([(1000, 10**k) for k in range(1, 5)], 3))
+    show("Local-linear: more subjects", tenfold([(10**k, 8) for k in range(3, 7)], 3, "local-linear"))
+    show("Local-linear: more visits", tenfold([(1000, 10**k) for k in range(1, 5)], 3, "local-linear"))
 
 
 def likelihood():
-    show("The likelihood method", tenfold([(10**k, 8) for k in range(2, 6)], 1, method="likelihood"))
+    show("Likelihood: more subjects", tenfold([(10**k, 8) for k in range(2, 6)], 1, "likelihood"))
 
 
 if __name__ == "__main__":
