@@ -10,7 +10,7 @@ from fdastats.models.smooth.model import Smooth
 from fdastats.models.smooth.results import SmoothResults
 from fdastats.models.smooth.setup import ar1
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "FPCA",
     "BootstrapResults",
