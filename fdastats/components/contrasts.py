@@ -11,6 +11,7 @@ from fdastats.components.limits import band
 from fdastats.components.model import Fixed
 from fdastats.components.sandwich import Sandwich
 
+_RIDGE = 1 / 30  # of a cosine's own information
 _HALF_WEIGHT = 2  # the place of the cosine that counts half as much in a test as the first does
 
 
@@ -81,30 +82,43 @@ class Cosines:
     ----------
     values : array
         Every covariate's level, and then for each further cosine its coefficient in each effect curve.
-    covariance : array
-        Under the fitted model.
+        The cosines are made orthogonal over the visits.
     """
 
     values: Floats
-    covariance: Floats
     sandwich: Sandwich
     n_covariates: int
     n_varying: int
 
     def pvalue(self, contrasts: Floats, with_level: bool, most_dof: float) -> float:
         """Neyman's smooth test that rows of contrasts of the covariates have no effect or, without their level,
-        a constant one. Each cosine is judged beyond those before it, and counts less than they do."""
+        a constant one. Each cosine counts less than those before it."""
         count = (len(self.values) - self.n_covariates) // self.n_varying
         rows = np.zeros(((1 + count) * len(contrasts), len(self.values)))
         rows[: len(contrasts), : self.n_covariates] = contrasts
         rows[len(contrasts) :, self.n_covariates :] = np.kron(np.eye(count), contrasts[:, -self.n_varying :])
         rows = rows if with_level else rows[len(contrasts) :]
-        rows /= np.sqrt(np.einsum("ia,ab,ib->i", rows, self.covariance, rows))[:, None]
-        weights = 1 / (1 + (np.arange(len(rows)) // len(contrasts) / _HALF_WEIGHT) ** 2)
-        precision = np.linalg.inv(rows @ self.covariance @ rows.T)
-        rows = (np.linalg.cholesky(precision) * np.sqrt(weights)).T @ rows
-        statistic, numerator, denominator = self.sandwich.test_sum(rows, rows @ self.values)
-        return float(stats.f.sf(statistic, numerator, np.clip(denominator, 1, most_dof * numerator)))
+        rows /= np.sqrt(np.einsum("ia,ab,ib->i", rows, self.sandwich.modelled, rows))[:, None]
+
+        # A ridge leaves out what no visit shows, such as the time after an arm's last one.
+        precision, size = np.linalg.inv(rows @ self.sandwich.modelled @ rows.T), len(contrasts)
+        own = precision * np.kron(np.eye(len(rows) // size), np.ones((size, size)))
+        rows = np.linalg.solve(precision + _RIDGE * own, precision @ rows)
+
+        # Each cosine gets a test of its own, on its own degrees of freedom, and from that a chi-square.
+        blocks = rows.reshape(-1, size, len(self.values))
+        statistics, numerators, dof = np.transpose([self.sandwich.test(b, b @ self.values) for b in blocks])
+        squares = stats.chi2.isf(stats.f.sf(statistics, numerators, dof.clip(1, most_dof)).clip(1e-300), size)
+        weights = 1 / (1 + (np.arange(len(blocks)) / _HALF_WEIGHT) ** 2)
+
+        # Their weighted sum is referred to a chi-square with its mean and variance, as in Brown's method.
+        white = np.linalg.solve(
+            np.linalg.cholesky(blocks @ self.sandwich.modelled @ blocks.swapaxes(1, 2)), blocks
+        )
+        shared = (np.einsum("jac,kbc->jkab", white @ self.sandwich.covariance, white) ** 2).sum(axis=(2, 3))
+        correlations = shared / np.sqrt(np.outer(np.diag(shared), np.diag(shared)) + 1e-300)
+        scale = weights @ correlations @ weights / weights.sum()
+        return float(stats.chi2.sf(weights @ squares / scale, size * weights.sum() / scale))
 
 
 @dataclass(frozen=True)

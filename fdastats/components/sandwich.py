@@ -96,14 +96,8 @@ class Sandwich:
         scale = np.sqrt(np.einsum("ia,ab,ib->i", contrasts, self.modelled, contrasts))[:, None]
         values, vectors = np.linalg.eigh(contrasts / scale @ self.modelled @ (contrasts / scale).T)
         white = (vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10]) / scale).T
-        return self.test_sum(white @ contrasts, white @ deviations)
-
-    def test_sum(self, contrasts: Floats, deviations: Floats) -> tuple[float, float, float]:
-        """`test` by the plain sum of squared deviations, so that the contrasts' sizes weigh them."""
-        used = np.flatnonzero(contrasts.any(axis=0))
-        rows = contrasts[:, used]
-        modelled = rows @ self.modelled[np.ix_(used, used)] @ rows.T
-        count = np.trace(modelled) + 1e-100
+        count, used = len(white), np.flatnonzero(contrasts.any(axis=0))
+        rows = white @ contrasts[:, used]
         observed = rows @ self.covariance[np.ix_(used, used)] @ rows.T
         shares = rows @ self.shares[:, used[:, None], used] @ rows.T
         # The variance of the sandwich: each subject's own, and that of the fit, which ties their residuals.
@@ -114,10 +108,5 @@ class Sandwich:
         )
         noise = (own + self.counts @ np.einsum("iaa->i", shares) ** 2 + 2 * tied) / count**2
         spread = (observed**2).sum() / np.trace(observed) ** 2 - noise
-        statistic = (deviations**2).sum() / np.trace(observed)
-        squares = (modelled**2).sum()
-        return (
-            float(statistic),
-            1 / max(spread, squares / count**2),
-            float(count**2 / max(own + tied, 1e-300)),
-        )
+        statistic = ((white @ deviations) ** 2).sum() / np.trace(observed)
+        return float(statistic), 1 / max(spread, 1 / count), float(count**2 / max(own + tied, 1e-300))

@@ -4,6 +4,7 @@ Effects get the subject sandwich, so their limits and tests hold when groups dif
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
@@ -15,9 +16,10 @@ from fdastats.components.functions import Spline
 from fdastats.components.model import Fixed, pieces_for
 from fdastats.components.posterior import Posterior, cross_products
 from fdastats.components.sandwich import Sandwich
+from fdastats.likelihood.covariance import Serial
 from fdastats.likelihood.linear import Cholesky
-from fdastats.likelihood.priors import matern32, process
-from fdastats.likelihood.restricted import Restricted
+from fdastats.likelihood.priors import matern32, matern52, process
+from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
 
@@ -25,7 +27,22 @@ _BENDS = 2  # every effect curve's limits allow for about this many shapes that 
 _INFORMED = 0.1  # the share of a posterior variance that must be sampling error, for the sandwich to check it
 _MOST_COLUMNS = 160  # that one sandwich checks
 _FEWEST_COSINES = 8  # in a test, if there are as many times; a basis that was refined gets half its size
+_MISSED = (
+    6  # over the number of subjects: the share of their variance that a working covariance adds, as a hedge
+)
 _FLAT = 100  # a prior standard deviation, in those of the values, that constrains no cosine
+
+
+def _hedged(state: State) -> State:
+    """The state with a broad process added to its covariance, for weighing the readings in effect curves.
+
+    A covariance from few subjects misses components, and weights that trusted it would seek out the very
+    directions in which these subjects happen to agree.
+    """
+    design, old = state.design, state.covariance
+    variance = _MISSED / design.sample.n_subjects * np.vdot(design.gram, old.matrix)
+    kernels = np.concatenate([old.serial.kernels, [process(design.basis, matern52, 0.3)]])
+    return state.moved(replace(old, serial=Serial(np.append(old.serial.values, variance), (), kernels)))
 
 
 def cautious_fit(state: State, wider: float) -> Restricted:
@@ -39,18 +56,22 @@ def cautious_fit(state: State, wider: float) -> Restricted:
     )
     blocks = [free]
     for block, count in zip(design.terms, design.varying):
-        blocks += [free + _just_visible(state, block, count)] * count
+        blocks += [free + _unseen_shapes(state, block, count)] * count
     prior = wider * root @ root.T + linalg.block_diag(*blocks)
-    return Restricted(state.likelihood.marginal, Cholesky.of(prior).lower)
+    return Restricted(
+        (_hedged(state) if design.varying else state).likelihood.marginal, Cholesky.of(prior).lower
+    )
 
 
-def _just_visible(state: State, block: slice, count: int) -> Floats:
-    """A smooth prior at the edge of detection. An effect that looks flat or straight may hide that much."""
+def _unseen_shapes(state: State, block: slice, count: int) -> Floats:
+    """What an effect curve may hide: as much as the data could only just show, or between the visits of a
+    schedule as much as it changes anyway."""
     shape = process(state.design.mean_basis, matern32, 0.3)
     root, products = Cholesky.of(shape).lower, state.likelihood.marginal.products[block, block]
     information = np.einsum("kakb->ab", products.reshape(count, len(root), count, len(root))) / count
     seen = np.linalg.eigvalsh(root.T @ information @ root)[::-1]
-    return shape / max(seen[min(_BENDS, len(state.design.sample.distinct_times) - 1)], 1)
+    visible = 1 / max(seen[min(_BENDS, len(state.design.sample.distinct_times) - 1)], 1)
+    return shape * (visible + state.likelihood.fixed[block].reshape(count, -1).var(axis=1).mean())
 
 
 def sampling_errors(
@@ -60,7 +81,7 @@ def sampling_errors(
     design, root = state.design, state.likelihood.fixed_root
     to_effects, first = scaling.scale * scaling.whitener, len(scaling.whitener) - sum(design.varying)
     effects = to_effects @ root[design.effects]
-    sandwich = _sandwich(state, state.likelihood, root @ effects.T, effects[:first] @ effects[:first].T)
+    sandwich = _sandwich(state.likelihood, root @ effects.T, effects[:first] @ effects[:first].T)
     if not design.varying:
         return sandwich, scaling.in_units(design.fixed(cautious.fixed_root), centred=True), None
 
@@ -69,24 +90,28 @@ def sampling_errors(
     shares, turn = np.linalg.eigh(root.T @ cautious.marginal.products[:-1, :-1] @ root)
     root, count = root @ turn[:, ::-1], min(int((shares > _INFORMED).sum()), _MOST_COLUMNS)
     errors = scaling.in_units(design.fixed(root), centred=True)
-    cosines, terms = _cosines(state, to_effects), np.linalg.inv(scaling.whitener)[first:]
+    cosines, terms = _cosines(state, cautious.marginal, to_effects), np.linalg.inv(scaling.whitener)[first:]
     pvalues = [
         [cosines.pvalue(term, with_level, design.sample.n_subjects - 1) for with_level in (True, False)]
         for term in np.split(terms, np.cumsum(design.varying))[:-1]
     ]
     corrected = scaling.in_units(design.fixed(cautious.fixed))
-    checked = _sandwich(state, cautious, root[:, :count], np.eye(count))
+    checked = _sandwich(cautious, root[:, :count], np.eye(count))
     return sandwich, errors, VaryingErrors(corrected, errors, checked, cosines, np.array(pvalues))
 
 
-def _cosines(state: State, to_effects: Floats) -> Cosines:
+def _cosines(state: State, marginal: Marginal, to_effects: Floats) -> Cosines:
     """The cosines run over the splines' numbers, so they turn faster where the knots are close."""
     design, size, n_varying = state.design, len(state.design.mean_basis), sum(state.design.varying)
     count = min(max(_FEWEST_COSINES, min(size // 2, _MOST_COLUMNS // n_varying)), size)
     count = min(count, len(design.sample.distinct_times))
     waves = np.cos(np.pi * np.outer(np.arange(size) + 0.5, np.arange(1, count)) / size)
+    splines = design.mean_basis.design(design.sample.time)
+    waves -= splines.mean(axis=0) @ waves
+    gram = waves.T @ (splines.T @ splines @ waves) / design.sample.n_rows
+    waves = waves @ Cholesky.of(gram + 1e-6 * np.eye(len(gram))).whitener.T
     prior = linalg.block_diag(state.mean_prior.root[design.mean, design.mean], *[_FLAT * waves] * n_varying)
-    fit = Restricted(state.likelihood.marginal, prior)
+    fit = Restricted(marginal, prior)
 
     both = np.column_stack([fit.fixed, fit.fixed_root])
     own = np.einsum(
@@ -95,19 +120,17 @@ def _cosines(state: State, to_effects: Floats) -> Cosines:
     further = (to_effects[-n_varying:, -n_varying:] @ own).reshape(-1, both.shape[1])
     rows = np.vstack([to_effects @ both[design.effects], further])
     values, errors = rows[:, 0], rows[:, 1:]
-    # A cosine that no visit shows, as after an arm's last one, has only its prior's variance, and adds nothing.
-    unseen = errors @ own[:, :, 1:].reshape(-1, errors.shape[1]).T / _FLAT
-    sandwich = _sandwich(state, fit, fit.fixed_root @ errors.T, errors @ errors.T - unseen @ unseen.T)
-    return Cosines(values, errors @ errors.T, sandwich, len(to_effects), n_varying)
+    sandwich = _sandwich(fit, fit.fixed_root @ errors.T, errors @ errors.T)
+    return Cosines(values, sandwich, len(to_effects), n_varying)
 
 
-def _sandwich(state: State, fit: Restricted, weights: Floats, modelled: Floats) -> Sandwich:
+def _sandwich(fit: Restricted, weights: Floats, modelled: Floats) -> Sandwich:
     """For the estimates ``weights' X' V^-1 values``, of which the first have the `modelled` covariance.
 
     It comes from a regression on their efficient weights, a level and the loadings, which has the same
     leverages as the whole model and far fewer columns.
     """
-    design, covariance = state.design, state.covariance
+    design, covariance = fit.marginal.design, fit.marginal.covariance
     fixed = design.fixed(np.column_stack([weights, -fit.fixed]))
     loadings, factor = (
         Spline(design.basis, covariance.loadings.values.T),

@@ -24,7 +24,6 @@ from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.moves import MOST_RANK, steepest
 from fdastats.likelihood.priors import Prior, matern52, process
 from fdastats.likelihood.readings import by_row, subject_sums
-from fdastats.likelihood.restricted import Restricted
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
 
@@ -68,7 +67,7 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
         sandwich=sandwich,
         unidentified=_confounded_share(state) * estimate.model.family.sigma2,
         unseen=unseen,
-        selection=_selection_pvalue(state, cautious),
+        selection=_selection_pvalue(replace(state, likelihood=cautious)),
         varying=varying,
     )
 
@@ -178,12 +177,12 @@ def _confounded_share(state: State) -> float:
     return float(min(2 * (np.sqrt(max(after / 2, before)) - np.sqrt(before)) / old.sigma2, 1))
 
 
-def _selection_pvalue(state: State, cautious: Restricted) -> float:
+def _selection_pvalue(state: State) -> float:
     """Hausman's test of the fit's mean against the plain average of the readings, in level, slope and bend.
 
     Both estimate the same curve, unless who is seen depends on the values.
     """
-    design, sample = state.design, state.design.sample
+    design, sample, cautious = state.design, state.design.sample, state.likelihood
     shapes = np.polynomial.legendre.legvander(2 * sample.time - 1, 2) * design.trust[:, None]
     splines = design.mean_basis.design(sample.time).T
     fixed = np.vstack(

@@ -124,7 +124,7 @@ class State:
         lowest = covariance.lowest - covariance.vector
         free, step = np.ones(len(gradient), bool), self.solve(curvature, gradient)
         while (crossed := step < lowest).any():  # a variance stops at its bound, and the rest is solved again
-            worst = np.flatnonzero(crossed)[np.argmax(step[crossed] / np.minimum(lowest[crossed], -1e-300))]
+            worst = np.flatnonzero(crossed)[np.argmax(step[crossed] / np.minimum(lowest[crossed], -1e-100))]
             step[worst], free[worst] = lowest[worst], False
             step[free] = self.solve(
                 curvature[np.ix_(free, free)], (gradient - curvature[:, ~free] @ step[~free])[free]
