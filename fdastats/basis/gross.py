@@ -16,7 +16,13 @@ from fdastats._types import Floats
 
 _ONSET = 5.0  # gross errors start at this many standard deviations
 _HEAVIER = 0.4  # with this, noise from t on 3 degrees of freedom is given about 3
+_HEAVIEST = (
+    2.5  # degrees of freedom: a heavier tail has hardly a variance to estimate, and would excuse any reading
+)
 _COMMON = 0.12  # a share this large is a feature of the response, and not error
+_HARMFUL, _HARMFUL_SHARE = 8.0, 0.12  # one reading's standard deviations, or its share of the noise variance
+_MOST_LOSS = 20  # of keeping a gross error, over that of setting an honest reading aside
+_DECISIVE = 3  # the odds, times that ratio, at which a reading has no weight left
 _FENCE = 15  # times the spread of the readings about their running median: set aside until a model can judge
 _DOFS, _SCALES = np.geomspace(1, 40, 14), np.geomspace(0.05, 1.3, 40)
 
@@ -52,6 +58,8 @@ class GrossErrors:
         Of the honest residuals' t distribution.
     rate : float
         The share of gross errors.
+    harmful : float
+        The size beyond which one reading can move a Gaussian fit.
     """
 
     step: float
@@ -59,6 +67,7 @@ class GrossErrors:
     scale: float = 1.0
     dof: float = float(_DOFS[-1])
     rate: float = 0.01
+    harmful: float = _HARMFUL
 
     @classmethod
     def gaussian(cls, residuals: Floats, variances: Floats, step: float) -> "GrossErrors":
@@ -85,8 +94,9 @@ class GrossErrors:
         )  # under the gamma prior of Juarez and Steel
         scale, dof, rate = (float(np.exp((weights * np.log(x)).sum())) for x in (scale, dof, rate))
         # A residual mixes the noise with the fit's error, so its centre looks lighter-tailed than its extremes are.
-        dof = max(dof * (dof / _DOFS[-1]) ** _HEAVIER, _DOFS[0])
-        return cls(step, plain.spread, scale, dof, rate * float(np.clip(3 * (1 - rate / _COMMON), 0, 1)))
+        dof = max(dof * (dof / _DOFS[-1]) ** _HEAVIER, _HEAVIEST)
+        rate *= float(np.clip(3 * (1 - rate / _COMMON), 0, 1))
+        return cls(step, plain.spread, scale, dof, rate, min(_HARMFUL, (_HARMFUL_SHARE * len(cell)) ** 0.5))
 
     def sizes(self, residuals: Floats, variances: Floats) -> Floats:
         """The residuals' sizes in robust standard deviations."""
@@ -99,12 +109,19 @@ class GrossErrors:
         share = special.betainc(dof / 2 - 1, 1.5, dof / (dof + largest**2))
         return float((share[0] - share[1]) / (1 - share[0]))
 
+    def odds(self, sizes: Floats) -> Floats:
+        """That readings of these sizes are gross errors."""
+        return self.rate * _gross(sizes) / (_student(sizes, self.dof, self.scale) + 1e-300)
+
     def trust(self, sizes: Floats) -> Floats:
-        """Each reading's weight: 1 if it is more likely honest than not, and from there falling to 0."""
+        """Each reading's weight: 1 while keeping it risks less than setting it aside, and then falling to 0.
+
+        The risk of keeping it grows as the square of the variance that it would add.
+        """
         trust, far = np.ones(len(sizes)), sizes > _ONSET
-        honest = _student(sizes[far], self.dof, self.scale)
-        odds = self.rate * _gross(sizes[far]) / (honest + 1e-300)
-        trust[far] = (2.002 / (1 + odds) - 0.002).clip(0, 1)
+        loss = np.clip((sizes[far] / self.harmful) ** 4, 1, _MOST_LOSS)
+        odds = loss * self.odds(sizes[far])
+        trust[far] = 1 - np.log(odds.clip(1, _DECISIVE)) / np.log(_DECISIVE)
         return trust
 
 

@@ -18,7 +18,7 @@ from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.components.limits import eigenpair_changes
 from fdastats.components.posterior import SubjectSums, cross_products
-from fdastats.likelihood import effects
+from fdastats.likelihood import effects, noise
 from fdastats.likelihood.covariance import Serial
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.moves import MOST_RANK, steepest
@@ -52,7 +52,7 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     params[first:] *= np.exp(np.minimum(np.diag(variances) / params[first:] ** 2, 1) / 2)
     unseen = skew[retained] * np.sqrt(np.diag(variances))
     if gross := estimate.model.family.gross:
-        unseen[-1] += gross.unseen_share(design.count) * params[-1]
+        unseen[-1] += (gross.unseen_share(design.count) + noise.doubtful_share(state)) * params[-1]
     most_dof = max(n - 1 - first, 1)
     return Uncertainty(
         params=params,
@@ -170,10 +170,10 @@ def _confounded_share(state: State) -> float:
     curvature = replace(state, priors=[smooth] * old.rank).curvature(
         state.likelihood.differentiate(more).information
     )
-    noise, without = np.eye(len(curvature))[more.places["noise"]][0], np.ones(len(curvature), bool)
+    unit, without = np.eye(len(curvature))[more.places["noise"]][0], np.ones(len(curvature), bool)
     without[more.places["serial"]][-len(directions) :] = False
-    before = noise[without] @ state.solve(curvature[np.ix_(without, without)], noise[without])
-    after = noise @ state.solve(curvature, noise)
+    before = unit[without] @ state.solve(curvature[np.ix_(without, without)], unit[without])
+    after = unit @ state.solve(curvature, unit)
     return float(min(2 * (np.sqrt(max(after / 2, before)) - np.sqrt(before)) / old.sigma2, 1))
 
 

@@ -25,6 +25,8 @@ _LEVELS = BSpline(breaks=np.linspace(0, 1, 7).tolist())
 _TYPICAL = 0.3  # the mean square of a log variance that does change
 _QUIETEST = 1e-3  # of the average variance: the least at any time, such as a baseline that was subtracted
 _EVIDENCE = 2.5, 5.0  # log Bayes factors over which a changing variance comes in
+_SUSPECT = 6  # standard deviations under a rigid model, from which a reading is kept out of the first fit
+_IN_DOUBT = 40  # a reading with one chance in so many of being honest counts fully in sigma2's upper limit
 _SETTLED = 0.03  # a change in every log variance, or in every reading's trust, too small to refit for
 
 
@@ -95,12 +97,7 @@ def with_gross_errors(state: State) -> tuple[State, bool]:
     design, family = state.design, latent_model(state).family
     if family.gross is None:
         return state, False
-    residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
-    variances = family.variance(design.sample.time) + of_curve
-    # Suspects are picked by a Gaussian tail, so that the tail which is then fitted sees each on its own.
-    gaussian = GrossErrors.gaussian(residuals, variances, family.gross.step)
-    plain = replace(family, gross=gaussian)
-    residuals, variances = by_row(state, lambda _, readings: plain.screened(readings).judged(gaussian))
+    residuals, variances, gaussian = _judged(state, family.gross.step)
     family = replace(family, gross=GrossErrors.of(residuals, variances, gaussian.step))
     (trust,) = by_row(state, lambda _, readings: [family.weighed(readings).trust])
     if np.abs(trust - design.trust).max() < _SETTLED:
@@ -108,6 +105,37 @@ def with_gross_errors(state: State) -> tuple[State, bool]:
     return state.moved(
         state.covariance, design=replace(design, family=replace(family, sigma2=1.0), trust=trust)
     ), True
+
+
+def doubtful_share(state: State) -> float:
+    """The share that sigma2 would gain from the readings which were set aside but may well be honest."""
+    design, gross = state.design, state.design.family.gross
+    if gross is None or (design.trust == 1).all():
+        return 0.0
+    residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
+    variances = latent_model(state).family.variance(design.sample.time) + of_curve
+    chance = np.minimum(_IN_DOUBT / (1 + gross.odds(gross.sizes(residuals, variances))), 1)
+    return float((chance * (1 - design.trust)) @ (residuals**2 / variances) / design.count)
+
+
+def suspects(state: State, step: float) -> np.ndarray:
+    """The worst of the trusted readings that a Gaussian tail cannot explain. Lesser ones may be their doing."""
+    residuals, variances, gaussian = _judged(state, step)
+    sizes = gaussian.sizes(residuals, variances) * state.design.trust
+    return sizes > max(_SUSPECT, sizes.max() / 2)
+
+
+def _judged(state: State, step: float) -> tuple[Floats, Floats, GrossErrors]:
+    """The residuals and the variances to judge them by; and the mixture with their spread and a Gaussian tail.
+
+    That mixture picks the readings to leave out, so that each large residual is seen on its own.
+    """
+    family = latent_model(state).family
+    residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
+    gaussian = GrossErrors.gaussian(residuals, family.variance(state.design.sample.time) + of_curve, step)
+    plain = replace(family, gross=gaussian)
+    residuals, variances = by_row(state, lambda _, readings: plain.screened(readings).judged(gaussian))
+    return residuals, variances, gaussian
 
 
 def _log_variance(

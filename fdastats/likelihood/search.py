@@ -26,7 +26,7 @@ _MOVES = (
     moves.with_constant_noise,
     moves.finer_mean,
 )
-_MOST_TRIALS, _MOST_ROUNDS = 200, 5
+_MOST_TRIALS, _MOST_ROUNDS, _MOST_SCREENS = 200, 5, 3
 _START_SUBJECTS, _START_STEPS = 1000, 3
 _WELL_MEASURED = (
     0.75  # the share of a score's variance that visits must explain, for its loading to be in the start
@@ -34,7 +34,7 @@ _WELL_MEASURED = (
 _LEAST_NOISE = 1e-6, 1e-10  # of the variance around the mean, and of the values': below these, digits run out
 
 
-def first_state(design: Design, rounding: float) -> State:
+def first_state(design: Design, rounding: float, screens: int = _MOST_SCREENS) -> State:
     """A start: the few clearest components, after some EM steps from a broad covariance.
 
     The noise variance stays above that of the values' `rounding`, which a model could otherwise fit exactly.
@@ -58,6 +58,12 @@ def first_state(design: Design, rounding: float) -> State:
         adjusted = replace(sample, value=value, covariates=sample.covariates[:, :0])
         trust = sample.with_values(design.trust).take(subjects).value
         some = replace(design, sample=adjusted.take(subjects), trust=trust, varying=())
+    elif design.family.gross and screens:
+        # With few subjects, a loading could take up a gross error and hide it. This rigid model cannot.
+        broad = Covariance(covariance.loadings, Serial(np.ones(1), (0,), matrix[None]), own)
+        rigid = State(Restricted(Marginal(design, broad), of_mean.root), of_mean, [])
+        if (suspects := noise.suspects(rigid, design.family.gross.step)).any():
+            return first_state(replace(design, trust=design.trust * ~suspects), rounding, screens - 1)
     for _ in range(_START_STEPS):
         covariance = Covariance(covariance.loadings, Serial(np.ones(1), (0,), matrix[None]), own)
         at = Restricted(Marginal(some, covariance), of_mean.root[some.curves, some.curves]).differentiate(
