@@ -29,7 +29,8 @@ EFFECTS = {
     "levelling off": lambda t: 1 - np.exp(-5 * t),
     "passing": lambda t: np.exp(-(((t - 0.4) / 0.18) ** 2)),
 }
-DESIGNS = list(product((20, 100, 400), ("schedule", "random"), ("equal", "unequal")))
+TIMES = "schedule", "random"
+DESIGNS = [*product([20], TIMES, ["equal"]), *product((20, 100, 400), TIMES, ["unequal"])]
 
 
 def trial(seed, subjects, times, arms):
@@ -164,6 +165,6 @@ if __name__ == "__main__":
             ".1f",
         )
     else:
-        seeds, cases = range(int(argument or 200)), product(EFFECTS, ("schedule", "random"))
+        seeds, cases = range(int(argument or 200)), product(EFFECTS, TIMES)
         table = {", ".join(case): percentages(one_power, [(seed, *case) for seed in seeds]) for case in cases}
         show("Rejected by 5% tests (%)", pd.DataFrame(table).T, ".0f")

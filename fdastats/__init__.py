@@ -3,6 +3,7 @@
 from fdastats import basis, simulate
 from fdastats.basis.curves import Curves, CurvesPCA
 from fdastats.models.fpca.contrasts import Contrast
+from fdastats.models.fpca.diagnostics import Influence
 from fdastats.models.fpca.inference import BootstrapResults
 from fdastats.models.fpca.model import FPCA, convergence_rates
 from fdastats.models.fpca.results import FPCAResults
@@ -19,6 +20,7 @@ __all__ = [
     "Curves",
     "CurvesPCA",
     "FPCAResults",
+    "Influence",
     "LocalSmoothResults",
     "Smooth",
     "SmoothResults",

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import stats
 
 import fdastats
 from fdastats import simulate
-from support import close, fit, on_times, paper, subject_model, trapezoid_weights
+from support import close, fit, paper, subject_model, trapezoid_weights
 
 WAVES = [lambda t, k=k: 2**0.5 * np.sin(2 * np.pi * (k // 2 + 1) * t + np.pi / 2 * (k % 2)) for k in range(3)]
 SPARSE = simulate.Design(

@@ -143,7 +143,8 @@ def test_gross_errors_are_listed_and_leave_the_fit_as_it_was(wrong, count):
     res = fit(bad := spoiled(data, rows, wrong))
     close(variances(res) / variances(fit(data)), np.ones(3), 0.03)
     assert set(res.outliers.index) == set(rows) and rms(res.outliers["expected"] - data["true"][rows]) < 0.7
-    close(res.transform(bad), res.scores)
+    with pytest.warns(UserWarning, match="gross errors"):
+        close(res.transform(bad), res.scores)
     assert f"{count} reading(s) were taken for gross errors" in " ".join(res.summary().notes)
 
 

@@ -95,6 +95,7 @@ def test_remove_data_leaves_no_rows(method, tmp_path):
         loaded.bootstrap(5)
 
 
+@pytest.mark.filterwarnings("ignore:.*gross errors")
 @pytest.mark.parametrize("remove_data", [False, True])
 def test_gross_errors_and_changing_noise_are_saved(remove_data):
     data = study(noise=lambda rng, t, x: rng.normal(0, 0.1 + 0.7 * t))
@@ -333,6 +334,7 @@ def test_the_first_files_open(name):
 @pytest.mark.parametrize(
     ("folder", "name"), [(folder, name) for folder in ANSWERS for name in ANSWERS[folder]]
 )
+@pytest.mark.filterwarnings("ignore:.*gross errors")
 def test_files_of_every_format_answer_as_when_saved(folder, name):
     file, rows = SAVED / folder / f"{name}.pickle", make.read_visits(SAVED / folder)
     result = load(file, eval_env=make.FUNCTIONS)

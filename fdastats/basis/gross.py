@@ -19,6 +19,7 @@ _HEAVIER = 0.4  # with this, noise from t on 3 degrees of freedom is given about
 _HEAVIEST = (
     2.5  # degrees of freedom: a heavier tail has hardly a variance to estimate, and would excuse any reading
 )
+_SELDOM = 4  # a stretch of the tail with no more readings than this may hold far more variance than they show
 _COMMON = 0.12  # a share this large is a feature of the response, and not error
 _HARMFUL, _HARMFUL_SHARE = 8.0, 0.12  # one reading's standard deviations, or its share of the noise variance
 _MOST_LOSS = 20  # of keeping a gross error, over that of setting an honest reading aside
@@ -80,10 +81,10 @@ class GrossErrors:
     def of(cls, residuals: Floats, variances: Floats, step: float) -> "GrossErrors":
         """The mixture that fits these residuals, each from a fit without its reading: a posterior mean."""
         plain = cls.gaussian(residuals, variances, step)
-        sizes = plain.sizes(residuals, variances)
-        cell = (12 * np.log1p(sizes)).astype(np.intp)
+        every = plain.sizes(residuals, variances)
+        cell = (12 * np.log1p(every)).astype(np.intp)
         counts = np.bincount(cell)
-        sizes, counts = np.bincount(cell, sizes)[counts > 0] / counts[counts > 0], counts[counts > 0]
+        sizes, counts = np.bincount(cell, every)[counts > 0] / counts[counts > 0], counts[counts > 0]
         rates = np.geomspace(min(0.2 / len(cell), 0.01), 0.3, 14)
         grids: Any = np.meshgrid(rates, _DOFS, _SCALES, indexing="ij", sparse=True)
         rate, dof, scale = grids
@@ -94,7 +95,11 @@ class GrossErrors:
         )  # under the gamma prior of Juarez and Steel
         scale, dof, rate = (float(np.exp((weights * np.log(x)).sum())) for x in (scale, dof, rate))
         # A residual mixes the noise with the fit's error, so its centre looks lighter-tailed than its extremes are.
-        dof = max(dof * (dof / _DOFS[-1]) ** _HEAVIER, _HEAVIEST)
+        dof = max(dof * (dof / _DOFS[-1]) ** _HEAVIER, _DOFS[0])
+        if dof < _HEAVIEST:  # the lighter tail is widened to meet the largest few sizes
+            below = 1 - min(_SELDOM + 1, len(cell) / 2) / len(cell)
+            reached = min(np.quantile(every, below), scale * special.stdtrit(dof, (1 + below) / 2))
+            dof, scale = _HEAVIEST, max(scale, reached / special.stdtrit(_HEAVIEST, (1 + below) / 2))
         rate *= float(np.clip(3 * (1 - rate / _COMMON), 0, 1))
         return cls(step, plain.spread, scale, dof, rate, min(_HARMFUL, (_HARMFUL_SHARE * len(cell)) ** 0.5))
 
@@ -103,9 +108,9 @@ class GrossErrors:
         return np.abs(residuals) / np.sqrt(self.spread**2 * variances + self.step**2 + 1e-300)
 
     def unseen_share(self, count: float) -> float:
-        """The variance that the tail holds beyond the largest of so many readings, over the rest, less a Gaussian's."""
+        """The variance that the tail holds beyond the largest few of so many readings, over the rest, less a Gaussian's."""
         dof = np.array([max(self.dof, 2.7), _DOFS[-1]])
-        largest = special.stdtrit(dof, 1 - 0.5 / max(count, 2))
+        largest = special.stdtrit(dof, 1 - _SELDOM / 2 / max(count, 2 * _SELDOM))
         share = special.betainc(dof / 2 - 1, 1.5, dof / (dof + largest**2))
         return float((share[0] - share[1]) / (1 - share[0]))
 

@@ -201,7 +201,8 @@ class Screen:
         if not known.any():
             return replace(screen, gross=GrossErrors(step, rate=0.0))
         gross = GrossErrors.of(residuals[known], variances[known], step)
-        return replace(screen, gross=replace(gross, spread=max(gross.spread, _LEAST_SPREAD)))
+        # A reading moves only its own stretch of its own curve, so none is set aside on suspicion alone.
+        return replace(screen, gross=replace(gross, spread=max(gross.spread, _LEAST_SPREAD), harmful=np.inf))
 
     def _judged(self, found: _Residuals) -> tuple[Floats, Floats]:
         residuals, relative, _ = found.left_out

@@ -6,13 +6,17 @@ import numpy as np
 from scipy import stats
 
 from fdastats._types import Floats
+from fdastats.basis.splines import BSpline
 from fdastats.components.functions import Spline
 from fdastats.components.limits import band
 from fdastats.components.model import Fixed
 from fdastats.components.sandwich import Sandwich
 
-_RIDGE = 1 / 30  # of a cosine's own information
-_HALF_WEIGHT = 2  # the place of the cosine that counts half as much in a test as the first does
+_UNCHECKED = (
+    0.4  # the gap, as a share of the domain, in which a curve may stray by as much as it bends elsewhere
+)
+_RIDGE = 0.1  # of a cosine's own information
+_HALF_WEIGHT = 2.5  # the place of the cosine that counts half as much in a test as the first does
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,23 @@ class LinearCurve:
         )
         return replace(self, estimate=estimate, corrected=corrected, errors=errors)
 
+    def interpolated(self, gaps: Floats) -> "LinearCurve":
+        """With a further error in each gap (start, stop) between visit times, which no reading checks.
+
+        It grows with the gap's width, and with how far the curve is from a straight line.
+        """
+        if not len(gaps):
+            return self
+        even = np.linspace(0, 1, 101)
+        bend = np.std(self.estimate(even) - np.polyval(np.polyfit(even, self.estimate(even), 1), even))
+        breaks = np.r_[self.errors.basis.breaks, np.linspace(*gaps.T, 5)[1:-1].ravel()]
+        basis, widths = BSpline(breaks=np.unique(breaks).tolist()), np.diff(gaps).ravel()
+        bumps = np.sin(np.pi * ((basis.sites[:, None] - gaps[:, 0]) / widths).clip(0, 1))
+        errors = np.hstack(
+            [self.errors(basis.sites), bumps * bend * np.minimum(widths / _UNCHECKED, 1) ** 1.5]
+        )
+        return replace(self, errors=Spline(basis, basis.from_sites @ errors))
+
     def limits(self, points: Floats, alpha: float, simultaneous: bool) -> tuple[Floats, Floats]:
         errors, dof = self._spread(self.errors(points))
         return band(self.estimate(points), self.corrected(points), errors, dof, alpha, simultaneous)
@@ -52,16 +73,16 @@ class LinearCurve:
     def average(self, start: float, stop: float, alpha: float) -> list[float]:
         """Over a stretch: the estimate, its standard error, limits, degrees of freedom and p-value."""
         nodes, weights = np.polynomial.legendre.leggauss(2)  # exact between the knots of a cubic
-        breaks = np.clip(self.estimate.basis.breaks, start, stop)
+        breaks = np.clip(self.errors.basis.breaks, start, stop)
         widths = np.diff(breaks) / (stop - start) if stop > start else np.eye(len(breaks) - 1)[0]
         points = (breaks[:-1, None] + np.diff(breaks)[:, None] * (nodes + 1) / 2).ravel()
         shares = np.outer(widths, weights / 2).reshape(1, -1)
         estimate, corrected = shares @ self.estimate(points), shares @ self.corrected(points)
         errors, dof = self._spread(shares @ self.errors(points))
-        se = np.linalg.norm(errors, axis=1)
-        pvalue = 2 * stats.t.sf(np.abs(corrected) / np.where(se > 0, se, np.nan), dof)
-        limits = band(estimate, corrected, errors, dof, alpha, simultaneous=False)
-        return np.concatenate([estimate, se, *limits, dof, pvalue]).tolist()
+        se = np.hypot(np.linalg.norm(errors, axis=1), corrected - estimate)
+        pvalue = 2 * stats.t.sf(np.abs(estimate) / np.where(se > 0, se, np.nan), dof)
+        margin = stats.t.isf(alpha / 2, dof) * se
+        return np.concatenate([estimate, se, estimate - margin, estimate + margin, dof, pvalue]).tolist()
 
     def _spread(self, errors: Floats) -> tuple[Floats, Floats]:
         """Rows of errors made independent and standard, and each row's degrees of freedom."""
@@ -131,6 +152,8 @@ class VaryingErrors:
         As in `LinearCurve`.
     term_pvalues : (terms, 2) array
         For no effect and for a constant one.
+    gaps : (gaps, 2) array
+        The stretches of some width in which nobody was seen.
     """
 
     corrected: Fixed
@@ -138,3 +161,4 @@ class VaryingErrors:
     sandwich: Sandwich
     cosines: Cosines
     term_pvalues: Floats
+    gaps: Floats

@@ -5,6 +5,8 @@ from scipy import optimize, stats
 
 from fdastats._types import Floats
 
+_FREE = 4  # the least squared gap, in variances of the coupling: a turn then has an error of half a radian
+
 
 def eigenpair_changes(
     values: Floats, functions: Floats, duals: Floats, applied: Floats
@@ -18,8 +20,10 @@ def eigenpair_changes(
     outside = (applied - functions @ coupling) / values
     # Two eigenvalues closer than their coupling's error cannot be told apart: such a pair turns freely.
     gaps = values - values[:, None]
-    least = np.sqrt((coupling**2).sum(axis=0)) + 1e-12 * values
-    turns = coupling * np.sign(gaps) / np.maximum(np.abs(gaps), least)
+    variances = (coupling**2).sum(axis=0)
+    # Sampling pushes eigenvalues apart, so their squared gap is rid of what it adds.
+    squares = gaps**2 - 4 * variances - np.add.outer(variances.diagonal(), variances.diagonal())
+    turns = coupling * np.sign(gaps) / (np.sqrt(np.maximum(squares, _FREE * variances)) + 1e-12 * values)
     return np.diagonal(coupling, axis1=1, axis2=2), outside + functions @ turns
 
 

@@ -31,11 +31,17 @@ class Scores:
     latent: Floats
 
     @classmethod
-    def of(cls, sample: Sample, estimate: Estimate, method: str) -> "Scores":
-        latent = np.concatenate(estimate.model.over(sample, lambda readings: readings.sums.posterior().mean))
+    def of(cls, sample: Sample, estimate: Estimate, method: str) -> tuple["Scores", Ints]:
+        """Also return the rows that were taken for gross errors."""
+        runs = estimate.model.over(
+            sample, lambda readings: (readings.sums.posterior().mean, readings.trust < 1)
+        )
+        latent, is_gross = map(np.concatenate, zip(*runs))
         if method == "integral" and sample.n_rows:
-            return cls(_integral_scores(sample, estimate), latent)
-        return cls(latent @ estimate.components.projection[:, : estimate.retained], latent)
+            return cls(_integral_scores(sample, estimate), latent), np.flatnonzero(is_gross)
+        return cls(latent @ estimate.components.projection[:, : estimate.retained], latent), np.flatnonzero(
+            is_gross
+        )
 
     def take(self, subjects: Ints) -> "Scores":
         return Scores(self.reported[subjects], self.latent[subjects])

@@ -17,7 +17,7 @@ from fdastats.components.model import Fixed, pieces_for
 from fdastats.components.posterior import Posterior, cross_products
 from fdastats.components.sandwich import Sandwich
 from fdastats.likelihood.covariance import Serial
-from fdastats.likelihood.linear import Cholesky
+from fdastats.likelihood.linear import Cholesky, average_block
 from fdastats.likelihood.priors import matern32, matern52, process
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scaling import Scaling
@@ -30,6 +30,7 @@ _FEWEST_COSINES = 8  # in a test, if there are as many times; a basis that was r
 _MISSED = (
     6  # over the number of subjects: the share of their variance that a working covariance adds, as a hedge
 )
+_LEAST_GAP = 0.02  # between visit times: a curve can stray too little in a shorter one to matter
 _FLAT = 100  # a prior standard deviation, in those of the values, that constrains no cosine
 
 
@@ -64,11 +65,13 @@ def cautious_fit(state: State, wider: float) -> Restricted:
 
 
 def _unseen_shapes(state: State, block: slice, count: int) -> Floats:
-    """What an effect curve may hide: as much as the data could only just show, or between the visits of a
-    schedule as much as it changes anyway."""
+    """What an effect curve may hide: as much as the data could only just show, or beyond an arm's visits as
+    much as it changes anyway."""
     shape = process(state.design.mean_basis, matern32, 0.3)
-    root, products = Cholesky.of(shape).lower, state.likelihood.marginal.products[block, block]
-    information = np.einsum("kakb->ab", products.reshape(count, len(root), count, len(root))) / count
+    root, information = (
+        Cholesky.of(shape).lower,
+        average_block(state.likelihood.marginal.products[block, block], count),
+    )
     seen = np.linalg.eigvalsh(root.T @ information @ root)[::-1]
     visible = 1 / max(seen[min(_BENDS, len(state.design.sample.distinct_times) - 1)], 1)
     return shape * (visible + state.likelihood.fixed[block].reshape(count, -1).var(axis=1).mean())
@@ -82,6 +85,10 @@ def sampling_errors(
     to_effects, first = scaling.scale * scaling.whitener, len(scaling.whitener) - sum(design.varying)
     effects = to_effects @ root[design.effects]
     sandwich = _sandwich(state.likelihood, root @ effects.T, effects[:first] @ effects[:first].T)
+    if first:  # what other weights would change shows the error that comes from estimating these
+        other = _hedged(state).likelihood
+        change = to_effects[:first] @ (other.fixed - state.likelihood.fixed)[design.effects]
+        sandwich = replace(sandwich, covariance=sandwich.covariance + np.outer(change, change))
     if not design.varying:
         return sandwich, scaling.in_units(design.fixed(cautious.fixed_root), centred=True), None
 
@@ -97,7 +104,9 @@ def sampling_errors(
     ]
     corrected = scaling.in_units(design.fixed(cautious.fixed))
     checked = _sandwich(cautious, root[:, :count], np.eye(count))
-    return sandwich, errors, VaryingErrors(corrected, errors, checked, cosines, np.array(pvalues))
+    seen = design.sample.distinct_times
+    gaps = np.column_stack([seen[:-1], seen[1:]])[np.diff(seen) > _LEAST_GAP]
+    return sandwich, errors, VaryingErrors(corrected, errors, checked, cosines, np.array(pvalues), gaps)
 
 
 def _cosines(state: State, marginal: Marginal, to_effects: Floats) -> Cosines:
@@ -106,17 +115,17 @@ def _cosines(state: State, marginal: Marginal, to_effects: Floats) -> Cosines:
     count = min(max(_FEWEST_COSINES, min(size // 2, _MOST_COLUMNS // n_varying)), size)
     count = min(count, len(design.sample.distinct_times))
     waves = np.cos(np.pi * np.outer(np.arange(size) + 0.5, np.arange(1, count)) / size)
-    splines = design.mean_basis.design(design.sample.time)
-    waves -= splines.mean(axis=0) @ waves
-    gram = waves.T @ (splines.T @ splines @ waves) / design.sample.n_rows
-    waves = waves @ Cholesky.of(gram + 1e-6 * np.eye(len(gram))).whitener.T
+    # They are made orthogonal, to a constant too, where the visits can tell an effect from the mean.
+    total, mean, curves = design.total, design.mean, slice(size, design.curves.stop)
+    shared = Cholesky.of(total[mean, mean] + 1e-6 * np.eye(size)).whitener @ total[mean, curves]
+    gram = average_block(total[curves, curves] - shared.T @ shared, n_varying) / design.count
+    waves -= gram.sum(axis=0) @ waves / gram.sum()
+    waves = waves @ Cholesky.of(waves.T @ gram @ waves + 1e-5 * np.eye(count - 1)).whitener.T
     prior = linalg.block_diag(state.mean_prior.root[design.mean, design.mean], *[_FLAT * waves] * n_varying)
     fit = Restricted(marginal, prior)
 
     both = np.column_stack([fit.fixed, fit.fixed_root])
-    own = np.einsum(
-        "cb,jbe->cje", np.linalg.pinv(waves), both[size : design.curves.stop].reshape(n_varying, size, -1)
-    )
+    own = np.einsum("cb,jbe->cje", np.linalg.pinv(waves), both[curves].reshape(n_varying, size, -1))
     further = (to_effects[-n_varying:, -n_varying:] @ own).reshape(-1, both.shape[1])
     rows = np.vstack([to_effects @ both[design.effects], further])
     values, errors = rows[:, 0], rows[:, 1:]

@@ -155,7 +155,7 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
         priors=[state.mean_prior, *state.priors],
         converged=state.converged,
         iterations=state.steps,
-        edf=dict(zip(["mean", *(f"component {k}" for k in range(1, len(edf)))], edf)),
+        edf=dict(zip(["mean", *(f"loading {k}" for k in range(1, len(edf)))], edf)),
         serial_share=float(np.vdot(design.gram, covariance.serial.matrix) / between),
         varying=design.varying,
         varying_edf=varying_edf,

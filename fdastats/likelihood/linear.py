@@ -39,6 +39,11 @@ class Cholesky:
         return lapack.dtrtri(self.lower, lower=True)[0] if len(self.lower) else self.lower
 
 
+def average_block(matrix: Floats, count: int) -> Floats:
+    """The average of the `count` equal blocks along the diagonal."""
+    return np.einsum("kakb->ab", matrix.reshape(count, len(matrix) // count, count, -1)) / count
+
+
 def root(covariance: Floats) -> Floats:
     """Columns whose outer products add up to the covariance, less its negative part."""
     values, vectors = np.linalg.eigh(covariance)

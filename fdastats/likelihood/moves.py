@@ -128,7 +128,7 @@ def with_constant_noise(state: State) -> State | None:
 def padded(state: State, rank: int) -> State:
     """The model with up to `rank` loadings, for a user who asks for more than the evidence supports.
 
-    The extra ones are orthogonal to the rest and are not refitted, so nothing else changes.
+    The extra ones are orthogonal to the rest and are not refitted, so the others hardly change.
     """
     size = len(state.design.basis)
     while state.covariance.rank < min(rank, size) and not state.covariance.serial.values.any():

@@ -119,9 +119,15 @@ def doubtful_share(state: State) -> float:
 
 
 def suspects(state: State, step: float) -> np.ndarray:
-    """The worst of the trusted readings that a Gaussian tail cannot explain. Lesser ones may be their doing."""
+    """The worst of the trusted readings that a Gaussian tail cannot explain. Lesser ones may be their doing,
+    and one that a neighbour in time shares may be a peak in the mean."""
     residuals, variances, gaussian = _judged(state, step)
-    sizes = gaussian.sizes(residuals, variances) * state.design.trust
+    order = np.lexsort([residuals, state.design.sample.time])
+    ordered, shared = np.pad(residuals[order], 1), np.empty(len(order), bool)
+    shared[order] = (
+        np.maximum(ordered[:-2] * ordered[1:-1], ordered[2:] * ordered[1:-1]) > ordered[1:-1] ** 2 / 2
+    )
+    sizes = gaussian.sizes(residuals, variances) * state.design.trust * ~shared
     return sizes > max(_SUSPECT, sizes.max() / 2)
 
 

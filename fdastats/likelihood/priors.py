@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
-from scipy import special
 
 from fdastats._types import Floats, Ints
 from fdastats.basis.splines import BSpline
@@ -187,7 +186,7 @@ class Choice:
         gaps = [(np.diff(times) ** 2).sum() for times in (seen, log_time(basis, seen))]
         gap = np.repeat(gaps, [plain, len(shapes) - plain]).clip(_FINE_GAP)
         log_prior = -_SMOOTHER * np.log1p((2 * frequencies * gap / np.pi) ** 2)
-        log_prior -= special.logsumexp(log_prior) + np.log(len(_SIZES))
+        log_prior -= np.logaddexp.reduce(log_prior) + np.log(len(_SIZES))
         # Pseudo-observations z = root' coefficients + unit noise carry the same information.
         values, vectors = np.linalg.eigh(information)
         informed = values > 1e-13 * values[-1]
@@ -215,7 +214,7 @@ class Choice:
         logs = log_likelihoods(which, sizes) + log_prior[which]
         best, evidence = (
             np.argmax(logs > logs.max() - 1e-3),
-            float(special.logsumexp(logs)),
+            float(np.logaddexp.reduce(logs)),
         )  # a tie takes the smallest
         root = Cholesky.of(square * sizes[best] * shapes[which[best]] + shared).lower
         return cls(

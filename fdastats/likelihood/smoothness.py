@@ -10,7 +10,7 @@ from fdastats._types import Floats
 from fdastats.basis.splines import BSpline
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
-from fdastats.likelihood.linear import Cholesky
+from fdastats.likelihood.linear import Cholesky, average_block
 from fdastats.likelihood.priors import FINE, Choice, Prior, matern52, process, steady_wave
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
@@ -93,7 +93,7 @@ def _of_term(design: Design, information: Floats, score: Floats, rough: Floats) 
     size, count = len(rough), len(score) // len(rough)
     every = np.kron(np.eye(count), rough)
     pilot = every @ np.linalg.solve(information @ every + np.eye(len(every)), score)
-    average = np.einsum("kakb->ab", information.reshape(count, size, count, size)) / count
+    average = average_block(information, count)
     pilots = pilot.reshape(count, size).T
     scores = average @ pilots + (score - information @ pilot).reshape(count, size).T
     square, seen = float(pilots.var(axis=0).mean()), design.sample.distinct_times

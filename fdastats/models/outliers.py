@@ -1,11 +1,25 @@
 """How any result lists its gross errors."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 
 from fdastats._types import Floats, Ints
 from fdastats.data.columns import TimeAxis
+from fdastats.data.sample import Sample
 from fdastats.data.study import Study
+
+
+def warn_of_gross_errors(sample: Sample, labels: pd.Index, rows: Ints, stacklevel: int) -> None:
+    """For `rows` of new visits, which no result lists."""
+    if len(rows):
+        label = labels[np.searchsorted(sample.starts, rows[:1], "right") - 1].tolist()[0]
+        warnings.warn(
+            f"{len(rows):,} reading(s) were taken for gross errors and set aside, such as subject {label!r}'s "
+            f"{sample.value[rows[0]]:g}. To keep them, fit with robust=False.",
+            stacklevel=stacklevel + 1,
+        )
 
 
 def outlier_table(

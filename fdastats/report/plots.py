@@ -1,5 +1,6 @@
 """The kinds of plot that the results draw. Each takes labelled values and an Axes."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ MOST_POINTS = 20_000  # beyond this a scatter is a solid blot, so it shows an ev
 
 def titles(ax: Any, title: str, y: Any = None, x: Any = None) -> Any:
     """Set the title and the axis labels; `x` may be the index of times. Return the figure."""
-    ax.set_title(text(title), loc="left")
+    ax.set_title("\n".join(map(text, textwrap.wrap(title, 50, break_on_hyphens=False))), loc="left")
     if y is not None:
         ax.set_ylabel(text(y))
     if isinstance(x, pd.Index):

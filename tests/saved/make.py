@@ -113,6 +113,9 @@ def results(data):
                 elif state == "removed":
                     res.remove_data()
                 yield f"fpca-{name}-{method}-{state}", res
+    varying = FPCA.from_formula("value ~ fpc(date, name) + varying(sex) + age", data).fit(grid=11)
+    varying.remove_data()
+    yield "fpca-varying-likelihood-removed", varying
     model = Smooth.from_formula("value ~ curve(zoned, name)", data, basis.BSpline(6), weights="age")
     yield "smooth-zone", (smooth := model.fit())
     yield "curves-zone", smooth.curves.derivative()
@@ -155,6 +158,9 @@ def answers(name, result, rows):
         found |= {"bse": result.bse, "conf_int": result.conf_int()}
         found |= {"mean_band": result.bands(), "PC1_band": result.bands("PC1")}
         found["prediction_limits"] = result.get_prediction(rows).summary_frame()
+    if "varying" in name:
+        found |= {"effect_band": result.bands("sex[T.m]"), "tests": result.effect_tests}
+        found |= {"groups": result.group_curves(), "curves": result.curves()}
     return found
 
 

@@ -140,9 +140,10 @@ def linear_curve(fit: Fit, of_mean: float, centred: Floats) -> LinearCurve:
     estimate, count = model.fixed.curve(of_mean, centred), len(model.effects)
     if (varying := error.varying) and (of_mean or centred[count:].any()):
         corrected, errors = varying.corrected.curve(of_mean, centred), varying.errors.curve(of_mean, centred)
-        return LinearCurve(
+        curve = LinearCurve(
             estimate, corrected, errors, varying.sandwich.covariance, varying.sandwich, most_dof
         )
+        return curve.interpolated(varying.gaps)
     errors = Fixed(estimate.like(np.zeros((len(estimate.coefficients), count))), np.eye(count)).curve(
         0, centred
     )
@@ -185,7 +186,11 @@ def contrast(self: "FPCAResults", a: Any, b: Any, change_from: Any = None) -> Co
     difference = self._fit.reader.setting(a) - self._fit.reader.setting(b)
     if not difference.any():
         raise ValueError(f"{a!r} and {b!r} are the same setting. Let them differ in a covariate.")
-    first, second = (", ".join(f"{k} = {show(v)}" for k, v in s.items()) or "average" for s in (a, b))
+    if len(a) == 1 and list(a.keys()) == list(b.keys()):
+        ((name, value),) = a.items()
+        first, second = f"{name}: {show(value)}", show(b[name])
+    else:
+        first, second = (", ".join(f"{k} {show(v)}" for k, v in s.items()) or "average" for s in (a, b))
     return _contrast(self._fit, f"{first} vs {second}", difference, change_from)
 
 
@@ -203,12 +208,12 @@ def effect(self: "FPCAResults", name: str | None = None, change_from: Any = None
     -------
     Contrast
     """
-    names, every = varying_names(self), self._fit.reader.formula.names
+    names, every = _varying_names(self), self._fit.reader.formula.names
     name = one_of("name", names[0] if name is None and len(names) == 1 else name, names)
     return _contrast(self._fit, name, np.eye(len(every))[every.index(name)], change_from)
 
 
-def varying_names(self: "FPCAResults") -> list[str]:
+def _varying_names(self: "FPCAResults") -> list[str]:
     """The effect curves' columns, for a method that needs some."""
     if self.effect_curves.columns.empty:
         raise ValueError("No effect varies in this model. Add a term such as varying(arm) to its formula.")
@@ -255,7 +260,7 @@ def group_curves(self: "FPCAResults", by: str | None = None, alpha: float = 0.05
     fit, formula = self._fit, self._fit.reader.formula
     codes = {code: code for code, groups in formula.groups.items() if groups}
     codes = {name: code for code in codes for name in formula.factors[code].columns} | codes
-    if not (varying_names(self) and codes):
+    if not (_varying_names(self) and codes):
         raise ValueError("No varying covariate has groups to show. Compare settings of it with contrast().")
     name = next(iter(codes)) if by is None else one_of("by", by, codes)
     frames = {}

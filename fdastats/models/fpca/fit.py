@@ -18,6 +18,7 @@ from fdastats.data.sample import Sample
 from fdastats.data.study import Reader, Study
 from fdastats.local_linear import fit as local_linear
 from fdastats.local_linear.weights import Weighting
+from fdastats.models.outliers import warn_of_gross_errors
 from fdastats.report.design import Design
 
 # What a saved file holds besides the fields, so that a later release never has to rebuild it.
@@ -60,7 +61,7 @@ class Fit:
     ) -> "Fit":
         """The fit with its scores. `times` is None unless the user gave them."""
         times = reader.axis.from_unit(estimate.components.grid.points) if times is None else times
-        scores = Scores.of(study.sample, estimate, options.score_method)
+        scores, _ = Scores.of(study.sample, estimate, options.score_method)
         return cls(reader, study, options, estimate, times, study.labels, scores, n_jobs)
 
     def visits(self, purpose: str) -> Study:
@@ -159,6 +160,12 @@ class Fit:
         own = prediction.deviations(self.estimate.components.eigenfunctions, time, scores.reported, subject)
         return self.estimate.model.population(time, covariates) + own
 
+    def scores_of(self, sample: Sample, labels: pd.Index, stacklevel: int) -> Scores:
+        """From new visits, with a warning if any are set aside."""
+        scores, gross = Scores.of(sample, self.estimate, self.options.score_method)
+        warn_of_gross_errors(sample, labels, gross, stacklevel + 1)
+        return scores
+
     def subjects(self, labels: pd.Index, observed: Any, with_covariance: bool) -> tuple[Scores, Floats]:
         """The scores of these subjects: from `observed` where it has their visits, or else from the fit."""
         known, new = self.labels.get_indexer(labels), np.full(len(labels), -1)
@@ -175,7 +182,7 @@ class Fit:
         covariances = np.empty((len(labels) if with_covariance else 0, model.rank, model.rank))
         if is_new.any():
             sample = sample.take(new[is_new])
-            fresh = Scores.of(sample, self.estimate, self.options.score_method)
+            fresh = self.scores_of(sample, labels[is_new], stacklevel=4)
             scores.reported[is_new], scores.latent[is_new] = fresh.reported, fresh.latent
             if with_covariance:
                 covariances[is_new] = prediction.latent_covariances(sample, model)

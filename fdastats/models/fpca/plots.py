@@ -8,7 +8,6 @@ import pandas as pd
 from fdastats._options import is_count, one_of
 from fdastats.data.columns import positions_of
 from fdastats.local_linear.binning import bin_pairs
-from fdastats.models.fpca.contrasts import varying_names
 from fdastats.report import canvas, groups, plots
 from fdastats.report.limits import symmetric_limits
 
@@ -51,7 +50,11 @@ def plot_effects(self: "FPCAResults", ax: Any = None, names: Any = None, alpha: 
         Columns of `effect_curves`; by default all.
     alpha : float
     """
-    names = varying_names(self) if names is None else np.atleast_1d(names).tolist()
+    names = np.atleast_1d(self.effect_curves.columns if names is None else names).tolist()
+    if not names:
+        (ax := canvas.axes(ax)).axhline(0, color=canvas.GREY, linewidth=0.6)
+        plots.nothing_to_show(ax, "No effect varies: the formula has no varying()")
+        return plots.titles(ax, "Effects")
     effects, columns = [self.effect(name) for name in names], min(len(names), 3)
     if len(names) == 1 or np.size(ax) == len(names):
         panels = np.ravel(ax).tolist()
@@ -63,7 +66,12 @@ def plot_effects(self: "FPCAResults", ax: Any = None, names: Any = None, alpha: 
 
 
 def plot_groups(self: "FPCAResults", ax: Any = None, by: str | None = None, alpha: float = 0.05) -> Any:
-    """Each group's population curve with its pointwise band. `by` and `alpha` are as in `group_curves`."""
+    """Each group's population curve with its pointwise band. `by` and `alpha` are as in `group_curves`.
+
+    If no effect varies, everyone is one group.
+    """
+    if by is None and self.effect_curves.columns.empty:
+        return self.plot_mean(ax, alpha)
     curves, ax = self.group_curves(by, alpha), canvas.axes(ax, self.grid)
     groups = curves.groupby(level=0, sort=False)
     plots.bands(ax, {group: limits.droplevel(0) for group, limits in groups})

@@ -11,7 +11,7 @@ from fdastats._runtime import threads
 from fdastats._types import Floats
 from fdastats.basis.curves import Curves
 from fdastats.basis.splines import BSpline, interpolant
-from fdastats.components.prediction import Scores, latent_covariances
+from fdastats.components.prediction import latent_covariances
 from fdastats.data.study import Rows
 from fdastats.models.fpca.fit import Fit
 
@@ -85,11 +85,12 @@ def transform(self: "FPCAResults", data: Any) -> pd.DataFrame:
     -------
     DataFrame
         Subjects by components. A subject whose readings are all unusable gets NaN, with a warning.
+        Gross errors are set aside as in the fit, also with a warning.
     """
     fit = self._fit
     with threads(fit.n_jobs):
         sample, labels = fit.reader.visits(data)
-        scores = self._score_frame(Scores.of(sample, fit.estimate, fit.options.score_method), labels)
+        scores = self._score_frame(fit.scores_of(sample, labels, stacklevel=2), labels)
     return fit.reader.with_every_subject(scores, data)
 
 

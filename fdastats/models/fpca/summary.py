@@ -80,7 +80,9 @@ def summary(
             table.index[:first]
         ]
         effects = pd.concat([table.iloc[:first, :2], tests, limits.iloc[:first]], axis=1)
-        sections.append(Section("Covariate effects", effects, {"t": ".2f", "df": ".0f"}))
+        if not self.use_t:
+            effects = effects.drop(columns="df").rename(columns={"t": "z", "P>|t|": "P>|z|"})
+        sections.append(Section("Covariate effects", effects, {"t": ".2f", "z": ".2f", "df": ".0f"}))
     if fit.estimate.model.varying:
         sections += _varying(self, alpha, list(limits.columns))
         notes = [*_stretch_notes(self, alpha), *notes]
@@ -122,10 +124,14 @@ def _varying(self: "FPCAResults", alpha: float, limit_names: list[str]) -> list[
 def _stretch_notes(self: "FPCAResults", alpha: float) -> list[str]:
     axis, found = self._fit.reader.axis, []
     for name in self.effect_curves:
-        for start, stop, sign in self.effect(name).stretches(alpha).itertuples(index=False):
-            first, last = (show_times(axis, axis.to_numbers([time])) for time in (start, stop))
+        for sign, rows in self.effect(name).stretches(alpha).groupby("sign", sort=False):
+            spans = [
+                show_times(axis, axis.to_numbers(ends), " to ")
+                for ends in map(list, zip(rows["start"], rows["stop"]))
+            ]
+            spans = spans if len(spans) <= 3 else [*spans[:2], f"{len(spans) - 2} more stretches"]
             found.append(
-                f"{name} is {'above' if sign > 0 else 'below'} zero from {axis.name} {first} to {last}"
+                f"{name} is {'above' if sign > 0 else 'below'} zero for {axis.name} {' and '.join(spans)}"
             )
     return [
         "p_zero tests for no effect at any time, and p_constant for the same effect at all times. By the "
@@ -159,7 +165,8 @@ def _data_notes(self: "FPCAResults") -> list[str]:
         notes.append(f"The components hold only {share:.1%} of the total variance; the rest is noise.")
     if fit.n_outliers:
         notes.append(
-            f"{fit.n_outliers:,} reading(s) were taken for gross errors and set aside. See `outliers`."
+            f"{fit.n_outliers:,} reading(s) were taken for gross errors and set aside; see `outliers`. "
+            "The local-linear figures include them."
         )
     if schedule := fit.design.schedule:
         times = show_times(fit.reader.axis, schedule)

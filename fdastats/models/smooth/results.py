@@ -1,6 +1,5 @@
 """The results of penalised smoothing."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -21,6 +20,7 @@ from fdastats.basis.screen import Outliers, Screen
 from fdastats.basis.series import Series
 from fdastats.data.columns import positions_of
 from fdastats.models.base import CurveModel
+from fdastats.models.outliers import warn_of_gross_errors
 from fdastats.models.smooth.common import SmoothedCurves
 from fdastats.models.smooth.setup import ErrorCovariance, Setup, Solution, Tuning, in_units, solve
 from fdastats.report import canvas, plots
@@ -154,13 +154,8 @@ class SmoothResults(SmoothedCurves):
             setup = replace(self._setup, grows=False)
             setup = setup.screened(sample, setup.screen) if setup.screen else setup
             coefficients = solve(setup, tuning, self._axis, sample, labels)[1].coefficients
-        if setup.outliers and len(rows := setup.outliers.rows):
-            label = labels[np.searchsorted(sample.starts, rows[:1], "right") - 1].tolist()[0]
-            warnings.warn(
-                f"{len(rows):,} reading(s) were taken for gross errors and set aside, such as subject {label!r}'s "
-                f"{sample.value[rows[0]]:g}. To keep them, fit with robust=False.",
-                stacklevel=2,
-            )
+        if setup.outliers:
+            warn_of_gross_errors(sample, labels, setup.outliers.rows, stacklevel=2)
         return Curves(self.basis, pd.DataFrame(coefficients, labels), self._axis, self.curves.name)
 
     def summary(self, title: str | None = None, names: Mapping[str, str] | None = None) -> Summary:
