@@ -108,7 +108,7 @@ class GrossErrors:
         return np.abs(residuals) / np.sqrt(self.spread**2 * variances + self.step**2 + 1e-300)
 
     def unseen_share(self, count: float) -> float:
-        """The variance that the tail holds beyond the largest few of so many readings, over the rest, less a Gaussian's."""
+        """The variance beyond the largest few of so many readings, over the rest, less a Gaussian's."""
         dof = np.array([max(self.dof, 2.7), _DOFS[-1]])
         largest = special.stdtrit(dof, 1 - _SELDOM / 2 / max(count, 2 * _SELDOM))
         share = special.betainc(dof / 2 - 1, 1.5, dof / (dof + largest**2))

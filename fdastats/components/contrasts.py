@@ -58,7 +58,7 @@ class LinearCurve:
             return self
         even = np.linspace(0, 1, 101)
         bend = np.std(self.estimate(even) - np.polyval(np.polyfit(even, self.estimate(even), 1), even))
-        breaks = np.r_[self.errors.basis.breaks, np.linspace(*gaps.T, 5)[1:-1].ravel()]
+        breaks = np.r_[self.errors.basis.breaks, np.linspace(gaps[:, 0], gaps[:, 1], 5)[1:-1].ravel()]
         basis, widths = BSpline(breaks=np.unique(breaks).tolist()), np.diff(gaps).ravel()
         bumps = np.sin(np.pi * ((basis.sites[:, None] - gaps[:, 0]) / widths).clip(0, 1))
         errors = np.hstack(
