@@ -167,6 +167,59 @@ class BSpline(Basis):
     def panels(self) -> tuple[Floats, int]:
         return np.unique(self.knots), self.order
 
+    # These differ only in a `CyclicSpline`.
+
+    def wrap(self, times: Floats) -> Floats:
+        """Times as they stand among the breakpoints."""
+        return times
+
+    def unfolded(self, times: Floats) -> Any:
+        """The `design` with one column for each B-spline on `knots`, so that each row's entries adjoin."""
+        return self.design(times)
+
+    def opened(self) -> "BSpline":
+        """A basis with two ends that holds these functions."""
+        return self
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CyclicSpline(BSpline):
+    """Cubic B-splines that repeat with a period of 1. The `breaks` span one period, from any start."""
+
+    def __len__(self) -> int:
+        return len(self.breaks) - 1
+
+    @cached_property
+    def knots(self) -> Floats:
+        """The breakpoints, continued into the periods on either side."""
+        turns, places = np.divmod(np.arange(1 - self.order, len(self) + self.order), len(self))
+        return np.array(self.breaks)[places] + turns
+
+    @cached_property
+    def sites(self) -> Floats:
+        return np.array(self.breaks[:-1])
+
+    @property
+    def periodic(self) -> bool:
+        return True
+
+    def wrap(self, times: Floats) -> Floats:
+        return self.ends[0] + (times - self.ends[0]) % 1
+
+    def unfolded(self, times: Floats) -> Any:
+        return super()._design(self.wrap(times), 0)
+
+    def opened(self) -> BSpline:
+        """On the unit interval."""
+        return BSpline(breaks=np.unique(np.r_[0, np.round(self.sites % 1, 9), 1]).tolist())
+
+    def _design(self, times: Floats, derivative: int) -> Any:
+        rows = sparse.csr_array(super()._design(self.wrap(times), derivative))
+        return sparse.csr_array((rows.data, rows.indices % len(self), rows.indptr), (len(times), len(self)))
+
+    def panels(self) -> tuple[Floats, int]:
+        return np.array(self.breaks), self.order
+
 
 def _first_count(sample: Sample) -> int:
     """The breaks to start from: about one per visit of the longest curve up to 35, then ever fewer."""

@@ -58,7 +58,9 @@ class LinearCurve:
             return self
         even = np.linspace(0, 1, 101)
         bend = np.std(self.estimate(even) - np.polyval(np.polyfit(even, self.estimate(even), 1), even))
-        breaks = np.r_[self.errors.basis.breaks, np.linspace(gaps[:, 0], gaps[:, 1], 5)[1:-1].ravel()]
+        breaks = np.r_[
+            self.errors.basis.opened().breaks, np.linspace(gaps[:, 0], gaps[:, 1], 5)[1:-1].ravel()
+        ]
         basis, widths = BSpline(breaks=np.unique(breaks).tolist()), np.diff(gaps).ravel()
         bumps = np.sin(np.pi * ((basis.sites[:, None] - gaps[:, 0]) / widths).clip(0, 1))
         errors = np.hstack(
@@ -71,11 +73,14 @@ class LinearCurve:
         return band(self.estimate(points), self.corrected(points), errors, dof, alpha, simultaneous)
 
     def average(self, start: float, stop: float, alpha: float) -> list[float]:
-        """Over a stretch: the estimate, its standard error, limits, degrees of freedom and p-value."""
+        """Over a stretch, which on a circle may end past 1: the estimate, its standard error, limits,
+        degrees of freedom and p-value."""
         nodes, weights = np.polynomial.legendre.leggauss(2)  # exact between the knots of a cubic
-        breaks = np.clip(self.errors.basis.breaks, start, stop)
+        breaks = np.array(self.errors.basis.opened().breaks)
+        breaks = np.clip(np.r_[breaks, breaks[1:] + 1] if stop > 1 else breaks, start, stop)
         widths = np.diff(breaks) / (stop - start) if stop > start else np.eye(len(breaks) - 1)[0]
         points = (breaks[:-1, None] + np.diff(breaks)[:, None] * (nodes + 1) / 2).ravel()
+        points -= points > 1
         shares = np.outer(widths, weights / 2).reshape(1, -1)
         estimate, corrected = shares @ self.estimate(points), shares @ self.corrected(points)
         errors, dof = self._spread(shares @ self.errors(points))

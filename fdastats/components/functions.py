@@ -30,9 +30,8 @@ class Spline:
             return np.empty(shape)
         if self.basis.order == 2:  # the local-linear fit's hot loop
             return _kernels.interpolate(np.ascontiguousarray(time), knots[1:-1], self._table).reshape(shape)
-        return interpolate.BSpline.construct_fast(knots, self._table, self.basis.order - 1)(time).reshape(
-            shape
-        )
+        splines = interpolate.BSpline.construct_fast(knots, self._table, self.basis.order - 1)
+        return splines(self.basis.wrap(time)).reshape(shape)
 
     def __getitem__(self, which: int | slice) -> "Spline":
         """Some of the functions, by their last axis."""
@@ -44,7 +43,11 @@ class Spline:
 
     @cached_property
     def _table(self) -> Floats:
-        return np.ascontiguousarray(self.coefficients.reshape(len(self.coefficients), -1))
+        """A row for each B-spline on the knots. On a circle, the last repeat the first."""
+        table = self.coefficients.reshape(len(self.coefficients), -1)
+        return np.ascontiguousarray(
+            table.take(range(len(self.basis.knots) - self.basis.order), 0, mode="wrap")
+        )
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import datetime as dt
 import re
 import warnings
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fdastats._types import Floats, Ints
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 _DATES = {"datetime64", "datetime", "date", "period"}
 _DURATIONS = {"timedelta64", "timedelta"}
+_MONDAY = pd.Timestamp("2001-01-01")  # and a new year's day
 _DAY = pd.Timedelta(days=1)
 _ROUNDING = 1e-7  # of the domain: a time this near an end, as float32 may leave it, is on that end
 
@@ -27,6 +29,11 @@ def to_pandas(values: Any) -> Any:
 def in_days(length: Any) -> Any:
     """A duration of any library's as a number of days; anything else as it is."""
     return pd.Timedelta(length) / _DAY if isinstance(length, dt.timedelta | np.timedelta64) else length
+
+
+def wrapped(unit: Floats) -> Floats:
+    """Times on a circle of length 1, rounded so that the same time of different periods is the same number."""
+    return np.round(unit % 1, 9) % 1
 
 
 def duration_unit(days: float) -> tuple[str, int]:
@@ -198,6 +205,9 @@ class TimeAxis:
         The ends of the domain, as plain numbers.
     periodic : bool
         Whether the curves repeat, so that times outside the domain have values too.
+    cyclic : bool
+        Whether readings' times are taken around that circle too. Dates are then durations since a Monday's
+        midnight, by their own clock.
     """
 
     name: str
@@ -205,6 +215,7 @@ class TimeAxis:
     low: float = 0.0
     high: float = 1.0
     periodic: bool = False
+    cyclic: bool = False
 
     @classmethod
     def of(cls, values: Any, name: str) -> "TimeAxis":
@@ -214,6 +225,28 @@ class TimeAxis:
         if kind == "text":
             raise NotNumbers.of(column, name)
         return cls(name, None if kind == "number" else _temporal(column, kind, name).min())
+
+    def around(self, period: Any, domain: Any) -> "TimeAxis":
+        """The axis as a circle of length `period`, which starts at 0 or where `domain` does."""
+        is_number = self.origin is None
+        if isinstance(period, str) and not is_number:
+            period = pd.to_timedelta(period, errors="coerce")
+        length = in_days(period) if isinstance(period, Real) == is_number else None
+        if isinstance(length, bool) or not isinstance(length, Real) or not 0 < length < np.inf:
+            wanted = "number, such as 24" if is_number else "timedelta, such as '24h' or '365.25D'"
+            raise ValueError(
+                f"{self.name!r} holds {self.kind}s, so period must be a positive {wanted}; not {period!r}."
+            )
+        axis = TimeAxis(self.name, None if is_number else pd.Timedelta(0), 0.0, float(length), True, True)
+        if domain is None:
+            return axis
+        ends = axis.to_numbers(list(domain), "domain") if pd.api.types.is_list_like(domain) else []
+        if len(ends) != 2 or not np.isclose(ends[1] - ends[0], axis.length):
+            raise ValueError(
+                f"With a period, domain only says where the circle is cut, so it must be one period long; "
+                f"not {domain!r}. To leave rows out, use subset=."
+            )
+        return axis.between(ends[0], ends[0] + axis.length)
 
     @property
     def kind(self) -> str:
@@ -254,6 +287,8 @@ class TimeAxis:
             return np.full(len(column), np.nan)
         if kind == "text" and self.origin is None:
             raise NotNumbers.of(column, name)
+        if self.cyclic and kind == "datetime" and self.origin is not None:
+            return np.asarray((_temporal(column, kind, name).tz_localize(None) - _MONDAY) / _DAY, dtype=float)
         written = kind == "text" or (kind == "datetime" and column.dtype == object)
         if written and self.kind == "datetime" and name != self.name:
             # In an option, such as domain=, a date may be written in ISO form, and with any offset from UTC.
@@ -320,7 +355,7 @@ class TimeAxis:
         index = pd.Index(times if pd.api.types.is_list_like(times) else [times], name=self.name)
         numbers = self.to_numbers(index, "times")
         if self.periodic:
-            return index, numbers
+            return index, self.from_unit(wrapped(self.to_unit(numbers))) if self.cyclic else numbers
         return index, np.where(np.isnan(self.inside(numbers)), np.nan, numbers.clip(self.low, self.high))
 
     def inside(self, numbers: Floats) -> Floats:

@@ -78,6 +78,8 @@ class Formula:
         each varying one.
     timed : list of str
         The factors of interactions that are functions of time.
+    period : float, timedelta or None
+        The length of the circle that time lies on, as the user gave it.
     """
 
     text: str
@@ -93,6 +95,7 @@ class Formula:
     averages: dict[str, Floats] = field(default_factory=dict)
     groups: dict[str, list[Any]] = field(default_factory=dict)
     timed: list[str] = field(default_factory=list)
+    period: Any = None
 
     @classmethod
     def parse(cls, text: str, special: str, available: Table, namespace: Any) -> "Formula":
@@ -105,7 +108,18 @@ class Formula:
         value, time = expression(terms.response), expression(terms.arguments["time"])
         subject = expression(terms.arguments["subject"]) if "subject" in terms.arguments else None
         factors = {code: expression(code) for term in terms.covariates for code in term}
-        return cls(text, value, time, subject, factors, terms.covariates, terms.varying)
+        period = None
+        if "period" in terms.arguments:
+            period = Expression.parse(
+                terms.arguments["period"], none := Table(pd.DataFrame()), namespace
+            ).learn(none)
+        return cls(text, value, time, subject, factors, terms.covariates, terms.varying, period=period)
+
+    @property
+    def extras(self) -> list[str]:
+        """What it holds that only the likelihood method can fit."""
+        held = {"effects that vary": bool(self.varying), "periodic time": self.period is not None}
+        return [name for name, is_held in held.items() if is_held]
 
     @property
     def expressions(self) -> list[Expression]:

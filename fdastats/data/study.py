@@ -11,7 +11,7 @@ import pandas as pd
 
 from fdastats._options import one_of
 from fdastats._types import Floats, Ints
-from fdastats.data.columns import NotNumbers, TimeAxis, as_column, kind_of, to_codes, to_floats
+from fdastats.data.columns import NotNumbers, TimeAxis, as_column, kind_of, to_codes, to_floats, wrapped
 from fdastats.data.copies import KEEP, find_copies
 from fdastats.data.expression import Expression, complete
 from fdastats.data.formula import Formula
@@ -65,11 +65,12 @@ class Reader:
     def rows(self, data: Any, with_subject: bool = True) -> Rows:
         """The times, covariates and (if wanted) subjects of rows to predict."""
         with (table := Table(as_frame(data))).quoting_any_row():
-            return self._read(table, with_subject, with_value=False)[0]
+            rows = self._read(table, with_subject, with_value=False)[0]
+        return replace(rows, time=wrapped(rows.time)) if self.axis.cyclic else rows
 
     def visits(self, data: Any) -> tuple[Sample, pd.Index]:
         """The usable visits in a table, without copies, and the labels of the subjects who have any."""
-        bounded = replace(self, axis=replace(self.axis, periodic=False))
+        bounded = replace(self, axis=replace(self.axis, periodic=self.axis.cyclic))
         with (table := self._long(data)).quoting_any_row():
             rows, value = bounded._read(table, self.formula.subject is not None, with_value=True)
         columns = rows.time, value, rows.covariates, rows.codes
@@ -78,7 +79,7 @@ class Reader:
             copies = copies if order is None else order[copies]
             time, value, covariates, codes = (np.delete(column, copies, axis=0) for column in columns)
             sample, _ = Sample.from_rows(time, value, covariates, codes, len(rows.labels))
-        return sample, rows.labels
+        return _on_circle(sample, None)[0] if self.axis.cyclic else sample, rows.labels
 
     def with_every_subject(self, by_subject: pd.DataFrame, data: Any) -> pd.DataFrame:
         """Results for the `visits` in `data`, with rows of NaN for subjects whose readings were all unusable."""
@@ -90,7 +91,9 @@ class Reader:
         if not (lost := by_subject.index.get_indexer(labels) < 0).any():
             return by_subject
         time = self.axis.to_numbers(formula.time(table))[lost[codes]]
-        if ((time >= self.axis.low) & (time <= self.axis.high)).any():  # the domain has its own warning
+        if (
+            self.axis.cyclic or ((time >= self.axis.low) & (time <= self.axis.high)).any()
+        ):  # the domain has its own warning
             warnings.warn(
                 f"{np.count_nonzero(lost):,} subject(s), such as {labels[lost].tolist()[0]!r}, have no visit "
                 "with every covariate, so their results are NaN. Fill in what is missing.",
@@ -204,10 +207,22 @@ def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any)
                 "Remove them with drop_duplicates, or pass missing='drop'.",
                 stacklevel=5,
             )
+    if reader.axis.cyclic:  # only now, since the same hour of another day is not a copy
+        sample, order = _on_circle(study.sample, study.order)
+        study = replace(study, sample=sample, order=order)
     warn_of_respellings(study.labels, reader.subject_name)
     for code, levels in reader.formula.levels.items():
         warn_of_respellings(pd.Index(levels, tupleize_cols=False), code)
     return replace(study, n_copies=len(copies)), replace(reader, copies=verdict)
+
+
+def _on_circle(sample: Sample, order: Ints | None) -> tuple[Sample, Ints | None]:
+    """The sample with its times taken around the circle and sorted again, and its rows' new `order`."""
+    codes = sample.per_row(np.arange(sample.n_subjects))
+    sample, moved = Sample.from_rows(
+        wrapped(sample.time), sample.value, sample.covariates, codes, sample.n_subjects
+    )
+    return sample, order if moved is None else moved if order is None else order[moved]
 
 
 def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tuple[Study, Reader]:
@@ -217,6 +232,8 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
     subjects = _learn_column(formula.subject, table, n_rows) if formula.subject else None
     _check_argument_order(formula, times, subjects)
     axis = TimeAxis.of(times, formula.time.name)
+    if formula.period is not None:
+        axis, domain = axis.around(formula.period, domain), None
     time = axis.to_numbers(times)
     value = to_floats(_learn_column(formula.value, table, n_rows), formula.value.name)
     codes, labels = _subjects(subjects, formula.subject.name if formula.subject else "subject", n_rows)
@@ -253,7 +270,7 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
     first, last = time.min(), time.max()
     if not last - first > 1e-13 * max(abs(first), abs(last)):
         raise ValueError(f"{axis.name!r} takes one distinct value. Curves need at least two distinct times.")
-    if domain is None:
+    if domain is None and not axis.cyclic:
         axis = axis.between(first, last)
         _refuse_stray_time(time, axis)
     for expression in formula.expressions:

@@ -39,7 +39,7 @@ def from_formula(
 
 
 def from_arrays(
-    endog: Any, time: Any, subject: Any, exog: Any, varying: Any = None
+    endog: Any, time: Any, subject: Any, exog: Any, varying: Any = None, period: Any = None
 ) -> tuple[Formula, pd.DataFrame]:
     """Gather arrays into a table, with the formula that reads it. `subject` is None for one series."""
     given = {"value": endog, "time": time} | ({} if subject is None else {"subject": subject})
@@ -55,9 +55,9 @@ def from_arrays(
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The arrays need one entry per visit each, but their lengths are {lengths}.")
     frame = pd.DataFrame(columns | covariates, copy=False)
-    return _plain_formula(names, list(covariates), changing), frame if index is None else frame.set_axis(
-        index
-    )
+    return _plain_formula(
+        names, list(covariates), changing, period
+    ), frame if index is None else frame.set_axis(index)
 
 
 def _refuse_shared(covariates: dict[str, pd.Series], names: list[str]) -> None:
@@ -95,14 +95,14 @@ def _check_aligned(arrays: dict[str, Any]) -> pd.Index | None:
     return first
 
 
-def _plain_formula(names: list[str], covariates: list[str], varying: list[str]) -> Formula:
+def _plain_formula(names: list[str], covariates: list[str], varying: list[str], period: Any) -> Formula:
     def column(name: str) -> Expression:
         return Expression(name if name.isidentifier() else f"Q({name!r})", [name], {})
 
     value, time, *subject = map(column, names)
     factors = {name: column(name) for name in covariates}
     terms = [[name] for name in covariates], [[name] for name in varying]
-    return Formula("", value, time, subject[0] if subject else None, factors, *terms)
+    return Formula("", value, time, subject[0] if subject else None, factors, *terms, period=period)
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Wide:
         return cls(np.column_stack(cells), times, labels)
 
     def long(
-        self, names: list[str] | None = None, exog: Any = None, varying: Any = None
+        self, names: list[str] | None = None, exog: Any = None, varying: Any = None, period: Any = None
     ) -> tuple[Formula, pd.DataFrame]:
         """The observed cells as a long table indexed by (subject, time), with its formula.
 
@@ -151,7 +151,9 @@ class Wide:
         covariates, changing = _covariates(self._by_subject(exog), self._by_subject(varying))
         _refuse_shared(covariates, names)
         table = dict(zip(names, columns)) | {name: x.array[row] for name, x in covariates.items()}
-        return _plain_formula(names, list(covariates), changing), pd.DataFrame(table, index, copy=False)
+        return _plain_formula(names, list(covariates), changing, period), pd.DataFrame(
+            table, index, copy=False
+        )
 
     def _by_subject(self, table: Any) -> Any:
         """Covariates in the subjects' order: by label if they have any, or else by position."""

@@ -8,6 +8,7 @@ import patsy
 
 Term = list[str]  # the codes of the factors that it multiplies
 
+_ARGUMENTS = {"fpc": {"time", "subject", "period"}, "curve": {"time", "subject"}}
 VARYING_ADVICE = "For an effect that changes over time, add a term such as varying(arm)."
 
 
@@ -18,7 +19,7 @@ class Terms:
     Attributes
     ----------
     arguments : dict
-        The code of the special term's `time` and `subject`.
+        The code of the special term's `time`, `subject` and `period`.
     covariates : list of Term
         The `varying` ones stand last.
     """
@@ -56,7 +57,7 @@ class Terms:
             )
         is_alone = len(holding) == 1 and len(holding[0]) == 1 and holding[0] not in varying
         arguments = _arguments(holding[0][0], special) if is_alone else {}
-        if "time" not in arguments or (special == "fpc" and len(arguments) < 2):
+        if "time" not in arguments or (special == "fpc" and "subject" not in arguments):
             raise ValueError(
                 f"The formula {text!r} needs exactly one {special}(time, subject) term, on its own and "
                 f"in no interaction. {usage}"
@@ -88,10 +89,10 @@ def _calls(code: str, function: str) -> bool:
 
 
 def _arguments(code: str, function: str) -> dict[str, str]:
-    """The code of the `time` and `subject` arguments; empty unless `code` is just a valid call."""
+    """The code of each argument; empty unless `code` is just a valid call."""
     match ast.parse(code, mode="eval").body:
         case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords) if name == function:
             given = dict(zip(("time", "subject"), args)) | {str(k.arg): k.value for k in keywords}
-            if len(given) == len(args) + len(keywords) and set(given) <= {"time", "subject"}:
+            if len(given) == len(args) + len(keywords) and set(given) <= _ARGUMENTS[function]:
                 return {role: ast.unparse(node) for role, node in given.items()}
     return {}

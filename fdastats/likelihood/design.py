@@ -26,18 +26,21 @@ _KEPT_CELLS = 20_000_000  # sums are kept between evaluations up to this size, o
 
 @dataclass(frozen=True)
 class SparseRows:
-    """A matrix of `size` columns, as each row's `first` column and its `values` from there on."""
+    """A matrix of `size` columns, as each row's `first` column and its `values` from there on.
+
+    On a circle, values may run on by so many `spare` columns, which stand for the first ones.
+    """
 
     first: Ints
     values: Floats
     size: int
+    spare: int = 0
 
     @classmethod
     def of_splines(cls, basis: BSpline, time: Floats) -> "SparseRows":
-        matrix = basis.design(time)
-        return cls(
-            matrix.indices[:: basis.order].astype(np.intc), matrix.data.reshape(len(time), -1), len(basis)
-        )
+        matrix = basis.unfolded(time)
+        first, values = matrix.indices[:: basis.order].astype(np.intc), matrix.data.reshape(len(time), -1)
+        return cls(first, values, len(basis), matrix.shape[1] - len(basis))
 
     @classmethod
     def of_columns(cls, columns: Floats) -> "SparseRows":
@@ -45,9 +48,13 @@ class SparseRows:
 
     def times(self, other: "SparseRows", starts: Ints, stops: Ints) -> Floats:
         """This matrix's transpose times the other, over each run of rows."""
-        return _loops.sparse_products(
-            self.first, self.values, self.size, other.first, other.values, other.size, starts, stops
-        )
+        left, right = ((rows.first, rows.values, rows.size + rows.spare) for rows in (self, other))
+        products = _loops.sparse_products(*left, *right, starts, stops)
+        for k in range(self.spare):
+            products[:, k % self.size] += products[:, self.size + k]
+        for k in range(other.spare):
+            products[:, :, k % other.size] += products[:, :, other.size + k]
+        return np.ascontiguousarray(products[:, : self.size, : other.size])
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ class Piece:
         mean_basis, basis = design.mean_basis, design.basis
 
         def weighted(rows: SparseRows) -> SparseRows:
-            return SparseRows(rows.first, rows.values * np.sqrt(weights)[:, None], rows.size)
+            return replace(rows, values=rows.values * np.sqrt(weights)[:, None])
 
         self.starts, self.random = part.starts, weighted(SparseRows.of_splines(basis, part.time))
         self.mean = (

@@ -114,7 +114,10 @@ def _cosines(state: State, marginal: Marginal, to_effects: Floats) -> Cosines:
     design, size, n_varying = state.design, len(state.design.mean_basis), sum(state.design.varying)
     count = min(max(_FEWEST_COSINES, min(size // 2, _MOST_COLUMNS // n_varying)), size)
     count = min(count, len(design.sample.distinct_times))
-    waves = np.cos(np.pi * np.outer(np.arange(size) + 0.5, np.arange(1, count)) / size)
+    places, orders = np.pi * (np.arange(size) + 0.5) / size, np.arange(1, count)
+    waves = np.cos(np.outer(places, orders))
+    if design.mean_basis.periodic:  # the cosine and the sine of each harmonic
+        waves = np.cos(np.outer(places, orders + orders % 2) - np.pi / 2 * (orders % 2))
     # They are made orthogonal, to a constant too, where the visits can tell an effect from the mean.
     total, mean, curves = design.total, design.mean, slice(size, design.curves.stop)
     shared = Cholesky.of(total[mean, mean] + 1e-6 * np.eye(size)).whitener @ total[mean, curves]

@@ -78,15 +78,14 @@ class LikelihoodEstimate(Estimate):
 
 
 def fit(
-    sample: Sample, options: Options, terms: list[Columns], robust: bool, changing_noise: bool
+    sample: Sample, options: Options, terms: list[Columns], cyclic: bool, robust: bool, changing_noise: bool
 ) -> LikelihoodEstimate:
     """Find the best spline model, and decompose the covariance of its subjects' curves."""
     step, grid = gross.resolution(sample.value) if robust else 0, options.grid
     kept = ~gross.beyond_fence(sample.time, sample.value, step) if robust else np.ones(sample.n_rows, bool)
     scaling = Scaling.of(sample, kept, terms)
     family = Gaussian(1.0, gross=gross.GrossErrors(step / scaling.scale) if robust else None)
-    ends = (0, 1) if grid is None else (min(0, grid.points[0]), max(1, grid.points[-1]))
-    basis = knots.first_basis(sample, *ends)
+    basis = knots.first_basis(sample, knots.whole_domain(sample, grid, cyclic))
     varying = tuple(len(term.own) for term in sorted(terms, key=lambda term: term.own) if term.varies)
     design = Design(scaling.apply(sample), basis, basis, family, 1.0 * kept, varying)
     state = search.best_model(

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fdastats._types import Floats, Ints
-from fdastats.basis.splines import BSpline
+from fdastats.basis.splines import BSpline, CyclicSpline
+from fdastats.components.functions import Grid
 from fdastats.data.sample import Sample
 from fdastats.likelihood.design import Design
 
@@ -28,36 +29,47 @@ def _most_splines(design: Design) -> int:
     return int(min(affordable, 2 * (_INTERVALS + sample.n_rows / sample.n_subjects)))
 
 
-def first_basis(sample: Sample, low: float, high: float) -> BSpline:
-    """Breakpoints from `low` to `high`: at the times if they are few, or else closer where visits are."""
+def whole_domain(sample: Sample, grid: Grid | None, cyclic: bool) -> BSpline:
+    """The basis with one interval. A circle is cut at the reading furthest from the median, so that its
+    knots do not depend on where the user's origin lies."""
+    if cyclic:
+        far = np.abs(sample.value - np.median(sample.value))
+        start = float(sample.time[far == far.max()].min())
+        return CyclicSpline(breaks=[start, start + 1])
+    return BSpline(breaks=[0, 1] if grid is None else [min(0, grid.points[0]), max(1, grid.points[-1])])
+
+
+def first_basis(sample: Sample, like: BSpline) -> BSpline:
+    """Breakpoints between the ends of `like`: at the times if they are few, or else closer where visits are."""
+    low, high = like.ends
     if len(times := sample.distinct_times) <= _FEW_TIMES:
-        return spaced(np.array([low, *times, high]), 0.01 + _OFF_SCHEDULE)
-    counts = np.histogram(sample.time, 16, (low - _OFF_SCHEDULE, high + 4 * _OFF_SCHEDULE))[0]
+        return spaced(like, np.array([low, *like.wrap(times), high]), 0.01 + _OFF_SCHEDULE)
+    counts = np.histogram(like.wrap(sample.time), 16, (low - _OFF_SCHEDULE, high + 4 * _OFF_SCHEDULE))[0]
     mass = np.r_[0, np.cumsum(np.sqrt(counts / counts.mean() + 0.1))]
-    return spaced(np.interp(np.linspace(0, mass[-1], _INTERVALS + 1), mass, np.linspace(low, high, 17)))
+    return spaced(like, np.interp(np.linspace(0, mass[-1], _INTERVALS + 1), mass, np.linspace(low, high, 17)))
 
 
-def spaced(breaks: Floats, closest: float = 1e-9) -> BSpline:
-    """The basis on these breakpoints, less any too close to the one before or to the end."""
+def spaced(like: BSpline, breaks: Floats, closest: float = 1e-9) -> BSpline:
+    """A basis of the same kind on these breakpoints, less any too close to the one before or to the end."""
     low, *inner, high = np.sort(breaks).tolist()
     kept = [low]
     for time in inner:
         kept += [time] if min(time - kept[-1], high - time) > closest else []
-    return BSpline(breaks=[*kept, high])
+    return type(like)(breaks=[*kept, high])
 
 
 def split(basis: BSpline, halvings: Ints) -> BSpline:
     """The basis with each interval halved so many times. It holds every spline of this one."""
     starts = zip(basis.breaks, np.diff(basis.breaks), 2**halvings)
     return spaced(
-        np.concatenate([*(a + width * np.arange(n) / n for a, width, n in starts), basis.breaks[-1:]])
+        basis, np.concatenate([*(a + width * np.arange(n) / n for a, width, n in starts), basis.breaks[-1:]])
     )
 
 
 def _cells(basis: BSpline, time: Floats, each: int) -> tuple[Ints, int]:
     """Each time's cell when every interval is cut into `each`, and the number of cells."""
     count = each * (len(basis.breaks) - 1)
-    position = np.interp(time, basis.breaks, np.arange(0, count + 1, each))
+    position = np.interp(basis.wrap(time), basis.breaks, np.arange(0, count + 1, each))
     return np.minimum((position + _OFF_SCHEDULE).astype(np.intp), count - 1), count
 
 

@@ -47,7 +47,7 @@ def finer_curves(state: State) -> State | None:
     if not halvings.any() or old.sigma2 < 2 * old.noise.floor:
         return None
     basis = knots.split(design.basis, halvings)
-    mean_basis = knots.spaced(np.r_[basis.breaks, design.mean_basis.breaks])
+    mean_basis = knots.spaced(basis, np.r_[basis.breaks, design.mean_basis.breaks])
     serial = replace(old.serial, kernels=serial_kernels(basis, old.serial.kinds))
     lifted = Covariance(Loadings(old.loadings.values @ lift(design.basis, basis).T), serial, old.noise)
     finer = replace(design, basis=basis, mean_basis=basis if len(basis) == len(mean_basis) else mean_basis)

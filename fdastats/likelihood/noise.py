@@ -34,7 +34,7 @@ def with_noise_by_time(state: State) -> State | None:
     """The state with the variance by time estimated again; None if it stays as it is."""
     design, family, time = state.design, latent_model(state).family, state.design.sample.time
     residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
-    basis = family.by_time.basis if family.by_time else knots.first_basis(design.sample, *design.basis.ends)
+    basis = family.by_time.basis if family.by_time else knots.first_basis(design.sample, design.basis)
     by_time = _log_variance(
         basis,
         time,

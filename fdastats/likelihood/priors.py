@@ -7,7 +7,7 @@ mixed model, and waves, since the k-th eigenfunction of most covariances crosses
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -49,11 +49,6 @@ def squared_exponential(d: Floats) -> Floats:
     return np.exp(-(d**2) / 2)
 
 
-def _wave(turn: float, d: Floats) -> Floats:
-    """An oscillation that keeps its phase for about `turn` radians."""
-    return np.cos(turn * d) * squared_exponential(d)
-
-
 # The serial terms, with their length scales: two as rough as Brownian motion, one as smooth as its integral.
 SERIAL = ((exponential, 0.08), (exponential, 0.5), (matern32, 0.2))
 
@@ -70,17 +65,33 @@ def log_time(basis: BSpline, time: Floats) -> Floats:
 
 
 def process(
-    basis: BSpline, correlation: Correlation, length: float | Floats, in_logs: bool = False
+    basis: BSpline,
+    correlation: Correlation,
+    length: float | Floats,
+    frequency: float | Floats = 0,
+    in_logs: bool = False,
 ) -> Floats:
-    """The covariance of the coefficients of a stationary process's interpolant, for each length scale."""
+    """The covariance of the coefficients of a stationary process's interpolant, for each length scale.
+
+    With a `frequency` it is a wave, whose phase and height drift over that length. On a circle, distances
+    are chords.
+    """
     sites = log_time(basis, basis.sites) if in_logs else basis.sites
-    distance = np.abs(sites[:, None] - sites) / np.asarray(length)[..., None, None]
-    return basis.from_sites @ correlation(distance) @ basis.from_sites.T + _JITTER * np.eye(len(basis))
+    lag = np.abs(sites[:, None] - sites)
+    distance = (np.sin(np.pi * lag) / np.pi if basis.periodic else lag) / np.asarray(length)[..., None, None]
+    values = correlation(distance) * np.cos(np.asarray(frequency)[..., None, None] * lag)
+    return basis.from_sites @ values @ basis.from_sites.T + _JITTER * np.eye(len(basis))
 
 
-def steady_wave(basis: BSpline, frequency: float) -> Floats:
+def possible(basis: BSpline, frequencies: Floats) -> Floats:
+    """The frequencies or, on a circle, the nearest harmonics."""
+    turns = np.unique(np.round(frequencies / (2 * np.pi)).clip(1))
+    return 2 * np.pi * turns if basis.periodic else frequencies
+
+
+def steady_wave(basis: BSpline, frequency: float | Floats) -> Floats:
     """A sinusoid whose phase and height hardly drift over the domain."""
-    return process(basis, partial(_wave, frequency * _STEADY), _STEADY)
+    return process(basis, squared_exponential, _STEADY, frequency)
 
 
 def serial_kernels(basis: BSpline, kinds: tuple[int, ...]) -> Floats:
@@ -89,8 +100,13 @@ def serial_kernels(basis: BSpline, kinds: tuple[int, ...]) -> Floats:
 
 
 def _polynomials(basis: BSpline) -> Floats:
-    """Random constants, lines, parabolas and cubics, as in a mixed model."""
+    """Random constants, lines, parabolas and cubics, as in a mixed model. On a circle, harmonics."""
     degrees = np.arange(_DEGREES)
+    if basis.periodic:
+        harmonics = (
+            process(basis, np.ones_like, 1, 2 * np.pi * degrees) * np.where(degrees, 2, 1)[:, None, None]
+        )
+        return harmonics.cumsum(axis=0) / (1 + 2 * degrees)[:, None, None]
     columns = (
         basis.from_sites
         @ np.polynomial.legendre.legvander(2 * basis.sites - 1, _DEGREES - 1)
@@ -109,21 +125,20 @@ def _shapes(basis: BSpline) -> tuple[Floats, Floats, int]:
     octaves = np.log2(1 / np.diff(basis.breaks).min()) + 0.01
     fine, coarse = 2.0 ** -np.arange(-1.5, max(octaves, 2), 0.5), 2.0 ** -np.arange(-1, max(octaves - 1, 2))
     shapes = [
-        (_polynomials(basis), 1.5 * np.arange(_DEGREES)),
+        (_polynomials(basis), (4 if basis.periodic else 1.5) * np.arange(_DEGREES)),
         (process(basis, squared_exponential, fine), 1 / fine),
         (process(basis, matern52, coarse), np.sqrt(5 / 3) / coarse),
         (process(basis, matern32, coarse), np.sqrt(3) / coarse),
     ]
     if len(basis) <= FINE:
-        shapes += [
-            (process(basis, partial(_wave, turn), turn / _FREQUENCIES), _FREQUENCIES) for turn in _TURNS
-        ]
-        shapes.append((np.array([steady_wave(basis, f) for f in _STEADY_FREQUENCIES]), _STEADY_FREQUENCIES))
+        damped, steady = possible(basis, _FREQUENCIES), possible(basis, _STEADY_FREQUENCIES)
+        shapes += [(process(basis, squared_exponential, turn / damped, damped), damped) for turn in _TURNS]
+        shapes.append((steady_wave(basis, steady), steady))
     plain = sum(len(frequencies) for _, frequencies in shapes)
-    if np.abs(log_time(basis, basis.sites) - basis.sites).max() > _UNEVEN:
+    if not basis.periodic and np.abs(log_time(basis, basis.sites) - basis.sites).max() > _UNEVEN:
         shapes += [
-            (process(basis, squared_exponential, _LOG_LENGTHS, True), 1 / _LOG_LENGTHS),
-            (process(basis, matern52, _LOG_LENGTHS, True), np.sqrt(5 / 3) / _LOG_LENGTHS),
+            (process(basis, squared_exponential, _LOG_LENGTHS, in_logs=True), 1 / _LOG_LENGTHS),
+            (process(basis, matern52, _LOG_LENGTHS, in_logs=True), np.sqrt(5 / 3) / _LOG_LENGTHS),
         ]
     covariances, frequencies = map(np.concatenate, zip(*shapes))
     return covariances, frequencies, plain
@@ -183,7 +198,8 @@ class Choice:
         shapes, frequencies, plain = _shapes(basis)
         square = max(square, 1e-3 * len(score) / np.trace(information))
         # Beforehand, a function is unlikely to turn between one visit and the next, where none would show it.
-        gaps = [(np.diff(times) ** 2).sum() for times in (seen, log_time(basis, seen))]
+        scales = [np.r_[seen, seen[:1] + 1]] * 2 if basis.periodic else [seen, log_time(basis, seen)]
+        gaps = [(np.diff(times) ** 2).sum() for times in scales]
         gap = np.repeat(gaps, [plain, len(shapes) - plain]).clip(_FINE_GAP)
         log_prior = -_SMOOTHER * np.log1p((2 * frequencies * gap / np.pi) ** 2)
         log_prior -= np.logaddexp.reduce(log_prior) + np.log(len(_SIZES))

@@ -11,7 +11,7 @@ from fdastats.basis.splines import BSpline
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky, average_block
-from fdastats.likelihood.priors import FINE, Choice, Prior, matern52, process, steady_wave
+from fdastats.likelihood.priors import FINE, Choice, Prior, matern52, possible, process, steady_wave
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
 
@@ -107,7 +107,7 @@ def _cycle(basis: BSpline, information: Floats, score: Floats, known: Floats) ->
     white = Cholesky.of(np.eye(len(root)) + root.T @ information @ root).whitener @ root.T
     shared = white @ information
     information, score = information - shared.T @ shared, score - shared.T @ (white @ score)
-    frequencies = np.arange(2 * np.pi, np.pi * len(basis), 0.5)
+    frequencies = possible(basis, np.arange(2 * np.pi, np.pi * len(basis), 0.5))
     waves = basis.from_sites @ np.exp(1j * np.outer(basis.sites, frequencies))
     power, weight = np.abs(score @ waves) ** 2, np.einsum("af,af->f", waves.conj(), information @ waves).real
     periodogram = power / (weight + 1e-9 * weight.max())

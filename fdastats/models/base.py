@@ -38,9 +38,11 @@ class CurveModel(Model):
         return model
 
     @classmethod
-    def _from_wide(cls, wide: tables.Wide, exog: Any = None, varying: Any = None, **options: Any) -> Self:
+    def _from_wide(
+        cls, wide: tables.Wide, exog: Any = None, varying: Any = None, period: Any = None, **options: Any
+    ) -> Self:
         model = cls.__new__(cls)
-        model._read(*wide.long(None, exog, varying), missing="drop", wide=True, **options)
+        model._read(*wide.long(None, exog, varying, period), missing="drop", wide=True, **options)
         return model
 
     @classmethod

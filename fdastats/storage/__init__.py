@@ -20,6 +20,7 @@ from fdastats import basis
 from fdastats.basis.base import Derivative
 from fdastats.basis.curves import Curves, CurvesPCA
 from fdastats.basis.gross import GrossErrors
+from fdastats.basis.splines import CyclicSpline
 from fdastats.components.contrasts import Cosines, VaryingErrors
 from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Options, Uncertainty
@@ -157,7 +158,7 @@ register(local_estimate=LocalEstimate, smoothing=Smoothing, weighting=Weighting,
 register(likelihood_estimate=LikelihoodEstimate, scaling=Scaling, prior=Prior, covariance=Covariance)
 register(gross_errors=GrossErrors, loadings=Loadings, serial=Serial, noise=Noise)
 register(fixed=Fixed, varying_errors=VaryingErrors, cosines=Cosines)
-register(curves_pca=CurvesPCA, derivative_basis=Derivative)
+register(cyclic_basis=CyclicSpline, curves_pca=CurvesPCA, derivative_basis=Derivative)
 register(**{f"{name.lower()}_basis": getattr(basis, name) for name in basis.__all__ if name != "Basis"})
 define(
     "curves",

@@ -71,7 +71,8 @@ class Contrast:
         Parameters
         ----------
         start, stop : optional
-            By default, the ends of the domain. Equal times give the difference at that time.
+            By default, the ends of the domain. Equal times give the difference at that time. With a `period`,
+            a stretch may run past the end, as a night does.
         alpha : float
 
         Returns
@@ -81,6 +82,7 @@ class Contrast:
         """
         first = 0.0 if start is None else _unit_time(self._fit, start, "start")
         last = 1.0 if stop is None else _unit_time(self._fit, stop, "stop")
+        last += first > last and self._fit.reader.axis.cyclic
         if first > last:
             raise ValueError(f"start ({start}) is after stop ({stop}). Swap them.")
         names = ["estimate", "se", "lower", "upper", "df", "pvalue"]
@@ -127,6 +129,7 @@ class Contrast:
 def _unit_time(fit: Fit, time: Any, name: str) -> float:
     axis = fit.reader.axis
     unit = float(axis.to_unit(axis.to_numbers([time], name))[0])
+    unit = unit % 1 if axis.cyclic and unit != 1 else unit
     if not -1e-9 <= unit <= 1 + 1e-9:
         low, high = axis.domain
         raise ValueError(f"{name} must be a time from {show(low)} to {show(high)}, not {time!r}.")

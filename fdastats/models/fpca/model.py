@@ -54,6 +54,8 @@ class FPCA(CurveModel):
         The time range to analyse. Rows outside it are left out and counted.
     varying : array_like, optional
         Covariates whose effects change over time, one row per visit.
+    period : float or timedelta, optional
+        Put time on a circle of this length. It starts at 0, at midnight on a Monday, or where `domain` does.
 
     See Also
     --------
@@ -79,8 +81,9 @@ class FPCA(CurveModel):
         missing: str = "drop",
         domain: Any = None,
         varying: Any = None,
+        period: Any = None,
     ) -> None:
-        self._read(*tables.from_arrays(endog, time, subject, exog, varying), missing, domain)
+        self._read(*tables.from_arrays(endog, time, subject, exog, varying, period), missing, domain)
 
     @classmethod
     def from_formula(
@@ -98,7 +101,8 @@ class FPCA(CurveModel):
         ----------
         formula : str
             ``"value ~ fpc(time, subject)"``, with any patsy terms added as covariates. Those within
-            ``varying(...)`` have effects that change over time.
+            ``varying(...)`` have effects that change over time. ``fpc(hour, subject, period=24)`` puts time on a
+            circle.
         data : DataFrame
         subset : array_like, optional
             One boolean per row, or the labels of the rows to use.
@@ -110,18 +114,20 @@ class FPCA(CurveModel):
         return cls._from_formula(formula, data, subset, eval_env, missing=missing, domain=domain)
 
     @classmethod
-    def from_wide(cls, frame: Any, domain: Any = None, exog: Any = None, varying: Any = None) -> Self:
+    def from_wide(
+        cls, frame: Any, domain: Any = None, exog: Any = None, varying: Any = None, period: Any = None
+    ) -> Self:
         """Make the model from a table of subjects by times, with NaN where a subject was not seen.
 
         Parameters
         ----------
         frame : DataFrame
-        domain
+        domain, period
             As in `FPCA`.
         exog, varying : array_like, optional
             As in `FPCA`, but with one row per subject. A pandas object is matched by its index.
         """
-        return cls._from_wide(tables.Wide.read(frame), exog, varying, domain=domain)
+        return cls._from_wide(tables.Wide.read(frame), exog, varying, period, domain=domain)
 
     def _prepare(self, study: Study, frame: pd.DataFrame, **options: Any) -> None:
         check_sample(study.sample, self._reader)
@@ -198,10 +204,8 @@ class FPCA(CurveModel):
             raise ValueError(
                 f"{', '.join(foreign)}: only method={other!r} takes this. Leave it out, or use that."
             )
-        if method == "local-linear" and self._reader.formula.varying:
-            raise ValueError(
-                "The local-linear method has no effects that vary. For varying(), use the default fit()."
-            )
+        if method == "local-linear" and (extras := self._reader.formula.extras):
+            raise ValueError(f"The local-linear method has no {extras[0]}. Use the default fit().")
         local = _LOCAL_DEFAULTS | local
         for name, switch in {"center": center, "robust": robust}.items():
             if not isinstance(switch, bool | np.bool_ | None):
@@ -218,7 +222,9 @@ class FPCA(CurveModel):
         terms = list(self._reader.formula.structure.values())
         with threads(n_jobs):
             estimate: Estimate = (
-                likelihood.fit(study.sample, options, terms, robust is None or bool(robust), changing_noise)
+                likelihood.fit(
+                    study.sample, options, terms, axis.cyclic, robust is None or bool(robust), changing_noise
+                )
                 if method == "likelihood"
                 else local_linear.fit(study.sample, options, smoothing)
             )

@@ -47,7 +47,7 @@ def to_curves(self: "FPCAResults") -> Curves:
 
     A likelihood fit gives its own splines, and a local-linear one cubic splines through its grid.
     """
-    fit, axis, fitted = self._fit, self._fit.reader.axis, self._fit.estimate.model.mean.basis
+    fit, axis, fitted = self._fit, self._fit.reader.axis, self._fit.estimate.model.mean.basis.opened()
     table_fits("The curves", self.n_subjects, len(fitted))
     if fitted.order == 4:  # the mean's basis holds the eigenfunctions too
         basis = BSpline(breaks=axis.from_unit(np.array(fitted.breaks)).tolist())

@@ -185,6 +185,8 @@ def _comparison_notes(self: "FPCAResults") -> list[str]:
     notes = (
         [] if self.local_linear else ["The local-linear figures are for the values less this fit's effects."]
     )
+    if self._fit.reader.axis.cyclic:
+        notes.append("Time is on a circle, but the local-linear estimator does not join its ends.")
     if self._fit.uncertainty.selection < 0.01:
         gap = local.model.mean(self._fit.points) - self.mean.to_numpy()
         at = int(np.abs(gap).argmax())
