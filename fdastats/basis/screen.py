@@ -35,6 +35,11 @@ _BENDINGS = np.geomspace(0.01, 4, 8)  # the least still allows for some bend acr
 _ROUNDS = 10  # of readmission: each clears at least one more reading on either flank of a real peak
 
 
+def _over(squares: Floats, variances: Floats) -> Floats:
+    """Their ratio, which stays finite where a curve has no noise."""
+    return squares / (variances + 1e-20 * squares + 1e-300)
+
+
 @dataclass(frozen=True)
 class _Residuals:
     """Readings of positive weight, each judged by the others of its curve that are `kept`."""
@@ -112,7 +117,7 @@ class _Residuals:
         rows = rows[:: 1 + len(rows) // _LEARNING[1]]
         straight = replace(self, bending=0.0).left_out[1, rows]
         variances = straight + _BENDINGS[:, None] / self.bending * (self.left_out[1, rows] - straight)
-        squares = self.left_out[0, rows] ** 2 / variances / (self.own()[rows] + 1e-300)
+        squares = _over(self.left_out[0, rows] ** 2 / variances, self.own()[rows])
         scales = (
             np.sqrt(np.sqrt(squares)).sum(axis=1, keepdims=True) / (_MEAN_ROOT * max(len(rows), 1))
         ) ** 4 + 1e-100
@@ -190,7 +195,7 @@ class Screen:
         edges = edges[:: -(-len(edges) // int(sample.visits.max()))]
         edges = edges[1:] - 1e-6 * np.diff(edges)  # clear of the rounding in scheduled times
         screen = cls(GrossErrors(step), typical, found.bending, pace, edges, np.ones(len(edges) + 1))
-        relative = pd.Series(found.squares / (found.own(typical) + 1e-20 * found.squares + 1e-300))
+        relative = pd.Series(_over(found.squares, found.own(typical)))
         owner = sample.per_row(np.arange(wanted))
         cells = relative.groupby([np.searchsorted(edges, sample.time), owner]).max().groupby(level=0)
         # Shared means in two curves at least, and in a quarter of them. Noise alone leaves this below 2.

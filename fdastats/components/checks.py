@@ -13,7 +13,7 @@ from fdastats.data.sample import Sample
 @dataclass(frozen=True)
 class Checks:
     """By reading: its weight, its noise variance, and what its subject's other visits say of it.
-    By subject: the squared Mahalanobis `distance` of its readings."""
+    By subject, or cluster: the squared Mahalanobis `distance` of its readings."""
 
     trust: Floats
     variances: Floats
@@ -24,7 +24,9 @@ class Checks:
     @classmethod
     def of(cls, model: LatentModel, sample: Sample) -> "Checks":
         def of_run(readings: Readings) -> tuple[Floats, ...]:
-            distance = readings.sums.squares - (readings.sums.posterior().whitened ** 2).sum(axis=(1, 2))
+            posterior = readings.sums.posterior()
+            distance = readings.sums.squares - (posterior.portion(posterior.whitened) ** 2).sum(axis=(1, 2))
+            distance = readings.rows.per_cluster(distance)
             return readings.trust, readings.variances, readings.left_out[0], readings.studentized, distance
 
         trust, variances, residuals, *rest = map(np.concatenate, zip(*model.over(sample, of_run)))

@@ -72,6 +72,17 @@ class Components:
         return loadings @ loadings.T if self.surface is None else self.surface
 
     @property
+    def variances(self) -> Floats:
+        """At each grid point, and then overall."""
+        return self.with_overall((self.loadings(self.grid.points) ** 2).sum(axis=1))
+
+    def with_overall(self, by_point: Floats) -> Floats:
+        """Values along the grid on their last axis, followed by their average."""
+        return np.concatenate(
+            [by_point, (by_point @ self.grid.weights)[..., None] / self.grid.weights.sum()], -1
+        )
+
+    @property
     def remainder(self) -> float:
         """The average variance of the components that have no eigenfunction."""
         return float(self.spectrum[len(self.eigenvalues) :].sum() / self.grid.weights.sum())

@@ -57,6 +57,10 @@ class Uncertainty:
         The p-value for the readings that were seen averaging what the mean says of everyone.
     varying : VaryingErrors or None
         Those of any effect curves.
+    level_errors : tuple of Spline
+        The `eigenfunction_errors` of each level of nested curves.
+    ratio_errors : array or None
+        The standard error of the clusters' variance over the curves' own: at each grid point, and then overall.
     """
 
     params: Floats
@@ -73,6 +77,20 @@ class Uncertainty:
     unseen: Floats | float = 0.0
     selection: float = np.nan
     varying: VaryingErrors | None = None
+    level_errors: tuple[Spline, ...] = ()
+    ratio_errors: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Level:
+    """The components of one level, of which the leading ones are `retained`."""
+
+    components: Components
+    retained: int
+
+    @property
+    def eigenvalues(self) -> Floats:
+        return self.components.eigenvalues[: self.retained]
 
 
 @dataclass(frozen=True)
@@ -97,20 +115,25 @@ class Estimate:
 
     method: ClassVar[str]
 
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        """Those whose eigenvalues are parameters: the `components` or, for nested curves, the curves' own
+        and then their clusters'."""
+        return (Level(self.components, self.retained),)
+
     def uncertainty(self, sample: Sample) -> Uncertainty:
         """The sampling error of the fit to `sample`."""
         raise NotImplementedError
 
     def refit(self, sample: Sample, subjects: Ints) -> "Estimate | None":
-        """A fit to the given subjects with the smoothness held fixed, or None if they allow none."""
+        """A fit to the given subjects, or clusters, with the smoothness held fixed, or None if they allow none."""
         raise NotImplementedError
 
     @cached_property
     def params(self) -> Floats:
-        """The effects, the retained eigenvalues and sigma2."""
-        return np.r_[
-            self.model.effects, self.components.eigenvalues[: self.retained], self.model.family.sigma2
-        ]
+        """The effects, the retained eigenvalues from the highest level down, and sigma2."""
+        eigenvalues = [level.eigenvalues for level in self.levels[::-1]]
+        return np.concatenate([self.model.effects, *eigenvalues, [self.model.family.sigma2]])
 
     def log_likelihoods(self, sample: Sample, ranks: list[int]) -> Floats:
         """Of the models with only the leading components. One that leaves out supported components has

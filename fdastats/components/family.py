@@ -28,6 +28,8 @@ class Readings:
         The population's curve less the mean's: the covariates' effects.
     variances, trust : array
         The noise variance, and the weight that falls from 1 to 0 for a gross error.
+    shared : int
+        The number of last loadings whose scores are common to a cluster.
     """
 
     rows: Sample
@@ -35,10 +37,11 @@ class Readings:
     offsets: Floats
     variances: Floats
     trust: Floats
+    shared: int = 0
 
     @cached_property
     def sums(self) -> SubjectSums:
-        return SubjectSums.weighted(self.loadings, self.rows, self.variances, self.trust)
+        return SubjectSums.weighted(self.loadings, self.rows, self.variances, self.trust, self.shared)
 
     @cached_property
     def left_out(self) -> tuple[Floats, Floats]:

@@ -58,6 +58,8 @@ class LatentModel:
         With the covariates at `covariate_means`.
     effects, varying : array, Spline or None
         The constant effects of the first covariates, and the effect curves of the rest.
+    shared : int
+        The number of last entries of z that are common to a cluster, such as a person's days.
     """
 
     mean: Spline
@@ -66,6 +68,7 @@ class LatentModel:
     loadings: Spline
     family: Gaussian
     varying: Spline | None = None
+    shared: int = 0
 
     @property
     def fixed(self) -> Fixed:
@@ -74,6 +77,18 @@ class LatentModel:
     @property
     def rank(self) -> int:
         return self.loadings.coefficients.shape[1]
+
+    def entries(self, level: int) -> slice:
+        """Those of z that are a curve's own (level 0) or its cluster's (1)."""
+        return slice(self.rank - self.shared, None) if level else slice(self.rank - self.shared)
+
+    def loadings_of(self, level: int | None) -> Spline:
+        """With zeros for those of any other level."""
+        if level is None:
+            return self.loadings
+        kept = np.zeros(self.rank)
+        kept[self.entries(level)] = 1
+        return self.loadings.like(self.loadings.coefficients * kept)
 
     def population(self, time: Floats, covariates: Floats) -> Floats:
         """The expected value at each row, for an average subject."""
@@ -91,7 +106,12 @@ class LatentModel:
         offsets = self.fixed.offsets(part.time, part.covariates - self.covariate_means)
         rows = part.with_values(part.value - self.mean(part.time) - offsets)
         return Readings(
-            rows, self.loadings(part.time), offsets, self.family.variance(part.time), np.ones(part.n_rows)
+            rows,
+            self.loadings(part.time),
+            offsets,
+            self.family.variance(part.time),
+            np.ones(part.n_rows),
+            self.shared,
         )
 
     def over(self, sample: Sample, work: Callable[[Readings], Result]) -> list[Result]:

@@ -43,11 +43,14 @@ class Posterior:
         root F'Wr. Its cross products are what z explains of r'Wr.
     design : (subjects,) array or slice
         Indexes `root` by subject.
+    shares : (subjects, K) array or None
+        If the subjects of a cluster share some of z: one over their number for those entries, and otherwise 1.
     """
 
     root: Floats
     whitened: Floats
     design: Ints | slice
+    shares: Floats | None = None
 
     @classmethod
     def of(cls, gram: Floats, cross: Floats, design: Ints | slice = slice(None)) -> "Posterior":
@@ -58,6 +61,34 @@ class Posterior:
             factors = np.linalg.cholesky(gram + np.eye(gram.shape[1]))
             root = np.array([lapack.dtrtri(factor.T)[0].T for factor in factors])
         return cls(root, root[design] @ cross, design)
+
+    @classmethod
+    def nested(cls, gram: Floats, cross: Floats, clusters: Ints | None, shared: int) -> "Posterior":
+        """Where the last `shared` entries of z are common to a cluster, and so are given all of its readings.
+
+        Each subject's own entries are eliminated, and what is left adds up over the cluster.
+        """
+        if clusters is None or not shared:
+            return cls.of(gram, cross)
+        own, sizes = gram.shape[1] - shared, np.diff(clusters)
+        beside = np.concatenate([gram[:, :, own:], cross], axis=2)
+        lower = cls.of(gram[:, :own, :own], beside[:, :own])
+        link = lower.whitened[:, :, :shared].swapaxes(1, 2)
+        total = np.add.reduceat(beside[:, own:] - link @ lower.whitened, clusters[:-1])
+        upper = cls.of(total[:, :, :shared], total[:, :, shared:])
+        root, shares = np.zeros_like(gram, order="C"), np.ones(gram.shape[:2])
+        root[:, :own, :own], root[:, own:, own:] = lower.root, upper.root.repeat(sizes, axis=0)
+        root[:, own:, :own] = -root[:, own:, own:] @ link @ lower.root
+        shares[:, own:] = 1 / sizes.repeat(sizes)[:, None]
+        whitened = np.concatenate(
+            [lower.whitened[:, :, shared:], upper.whitened.repeat(sizes, axis=0)], axis=1
+        )
+        return cls(root, whitened, slice(None), shares)
+
+    def portion(self, by_entry: Floats, power: float = 0.5) -> Floats:
+        """An array of subjects by K by any further axes, scaled so that its squares (or with `power` 1, its
+        entries) count what a cluster shares once."""
+        return by_entry if self.shares is None else (by_entry.T * self.shares.T**power).T
 
     def given(self, cross: Floats, design: Ints | slice) -> "Posterior":
         """The posterior given other columns, on the same designs."""
@@ -84,8 +115,8 @@ class Posterior:
     @cached_property
     def log_ratio(self) -> Floats:
         """Each subject's log-likelihood of the last column, less that under noise alone."""
-        log_det = np.log(np.einsum("ijj->ij", self.root)).sum(axis=1)[self.design]
-        return log_det + np.einsum("ij,ij->i", *[self.whitened[:, :, -1]] * 2) / 2
+        log_det = self.portion(np.log(np.einsum("ijj->ij", self.root)), 1).sum(axis=1)[self.design]
+        return log_det + np.einsum("ij,ij->i", *[self.portion(self.whitened[:, :, -1])] * 2) / 2
 
 
 @dataclass(frozen=True)
@@ -97,6 +128,8 @@ class SubjectSums:
     ----------
     counts, log_variances : array
         Each subject's number of readings, and the sum of their log noise variances.
+    clusters, shared
+        As in `Posterior.nested`, which needs all of F.
     """
 
     gram: Floats
@@ -104,6 +137,8 @@ class SubjectSums:
     squares: Floats
     counts: Floats
     log_variances: Floats | float = 0.0
+    clusters: Ints | None = None
+    shared: int = 0
 
     @classmethod
     def of(cls, loadings: Floats, residuals: Floats, starts: Ints) -> "SubjectSums":
@@ -113,15 +148,21 @@ class SubjectSums:
         return cls(sums[:, :-1, :-1], sums[:, :-1, -1:], sums[:, -1, -1], np.diff(starts))
 
     @classmethod
-    def weighted(cls, loadings: Floats, residuals: Sample, variances: Floats, trust: Floats) -> "SubjectSums":
+    def weighted(
+        cls, loadings: Floats, residuals: Sample, variances: Floats, trust: Floats, shared: int = 0
+    ) -> "SubjectSums":
         """With these noise variances, and with each reading counted `trust` times."""
         root = np.sqrt(trust / variances)
         sums = cls.of(loadings * root[:, None], residuals.value * root, residuals.starts)
         counts, log_variances = map(residuals.per_subject, (trust, trust * np.log(variances)))
-        return replace(sums, counts=counts, log_variances=log_variances)
+        return replace(
+            sums, counts=counts, log_variances=log_variances, clusters=residuals.clusters, shared=shared
+        )
 
     def posterior(self, scale: float = 1.0, rank: int | None = None) -> Posterior:
-        return Posterior.of(self.gram[:, :rank, :rank] / scale, self.cross[:, :rank] / scale)
+        return Posterior.nested(
+            self.gram[:, :rank, :rank] / scale, self.cross[:, :rank] / scale, self.clusters, self.shared
+        )
 
     def log_likelihood(self, scale: float = 1.0, rank: int | None = None) -> float:
         return float(self._by_subject(self.posterior(scale, rank), scale).sum())
@@ -135,10 +176,11 @@ class SubjectSums:
     ) -> tuple[float, Floats, Floats, Floats]:
         """The log-likelihood; and by subject its slope, observed and expected information in log(scale)."""
         posterior = self.posterior(scale, rank)
-        z, covariance, white = posterior.mean, posterior.covariance, posterior.whitened[:, :, 0]
+        z, white = posterior.portion(posterior.mean), posterior.portion(posterior.whitened[:, :, 0])
+        covariance = posterior.portion(posterior.portion(posterior.covariance).swapaxes(1, 2))
         trace, squares = np.einsum("ijj->i", covariance), np.einsum("ijk,ijk->i", covariance, covariance)
         noise = self.squares / scale - np.einsum("ij,ij->i", white, white) - np.einsum("ij,ij->i", z, z)
-        spare = self.counts - z.shape[1]
+        spare = self.counts - (z.shape[1] if posterior.shares is None else posterior.shares.sum(axis=1))
         observed = trace - squares + noise - 2 * np.einsum("ij,ijk,ik->i", z, covariance, z)
         return (
             float(self._by_subject(posterior, scale).sum()),

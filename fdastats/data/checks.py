@@ -12,10 +12,15 @@ from fdastats.data.terms import VARYING_ADVICE
 def check_sample(sample: Sample, reader: Reader) -> None:
     """Refuse a sample that no method can fit."""
     subject, value = reader.subject_name, reader.value_name
-    if sample.n_subjects < 2:
+    if sample.level_sizes[-1] < 2:
         raise ValueError(
             f"{subject!r} has one subject, and components describe how subjects differ. "
             "Give at least two subjects, or smooth the one curve with fdastats.Smooth."
+        )
+    if (day := reader.formula.day) and sample.level_sizes[-1] == sample.n_subjects:
+        raise ValueError(
+            f"No {subject!r} has more than one {day.name!r}, so the two levels cannot be told apart. "
+            f"Check their order, which is {subject}/{day.name} if each {subject} has several, or leave one out."
         )
     if not sample.longest_span > 0:
         raise ValueError(

@@ -231,8 +231,8 @@ class TimeAxis:
         is_number = self.origin is None
         if isinstance(period, str) and not is_number:
             period = pd.to_timedelta(period, errors="coerce")
-        length = in_days(period) if isinstance(period, Real) == is_number else None
-        if isinstance(length, bool) or not isinstance(length, Real) or not 0 < length < np.inf:
+        length: Any = in_days(period) if isinstance(period, Real) == is_number else None
+        if isinstance(length, bool) or not isinstance(length, Real) or not 0 < float(length) < np.inf:
             wanted = "number, such as 24" if is_number else "timedelta, such as '24h' or '365.25D'"
             raise ValueError(
                 f"{self.name!r} holds {self.kind}s, so period must be a positive {wanted}; not {period!r}."
@@ -240,7 +240,7 @@ class TimeAxis:
         axis = TimeAxis(self.name, None if is_number else pd.Timedelta(0), 0.0, float(length), True, True)
         if domain is None:
             return axis
-        ends = axis.to_numbers(list(domain), "domain") if pd.api.types.is_list_like(domain) else []
+        ends = axis.to_numbers(domain, "domain")
         if len(ends) != 2 or not np.isclose(ends[1] - ends[0], axis.length):
             raise ValueError(
                 f"With a period, domain only says where the circle is cut, so it must be one period long; "

@@ -80,6 +80,8 @@ class Formula:
         The factors of interactions that are functions of time.
     period : float, timedelta or None
         The length of the circle that time lies on, as the user gave it.
+    day : Expression or None
+        What tells a subject's curves apart, if it has several.
     """
 
     text: str
@@ -96,6 +98,7 @@ class Formula:
     groups: dict[str, list[Any]] = field(default_factory=dict)
     timed: list[str] = field(default_factory=list)
     period: Any = None
+    day: Expression | None = None
 
     @classmethod
     def parse(cls, text: str, special: str, available: Table, namespace: Any) -> "Formula":
@@ -106,25 +109,30 @@ class Formula:
             return Expression.parse(code, available, namespace)
 
         value, time = expression(terms.response), expression(terms.arguments["time"])
-        subject = expression(terms.arguments["subject"]) if "subject" in terms.arguments else None
+        subject, day = (
+            expression(terms.arguments[x]) if x in terms.arguments else None for x in ("subject", "day")
+        )
         factors = {code: expression(code) for term in terms.covariates for code in term}
         period = None
         if "period" in terms.arguments:
             period = Expression.parse(
                 terms.arguments["period"], none := Table(pd.DataFrame()), namespace
             ).learn(none)
-        return cls(text, value, time, subject, factors, terms.covariates, terms.varying, period=period)
+        return cls(
+            text, value, time, subject, factors, terms.covariates, terms.varying, period=period, day=day
+        )
 
     @property
     def extras(self) -> list[str]:
         """What it holds that only the likelihood method can fit."""
         held = {"effects that vary": bool(self.varying), "periodic time": self.period is not None}
+        held["nested curves"] = self.day is not None
         return [name for name, is_held in held.items() if is_held]
 
     @property
     def expressions(self) -> list[Expression]:
         """Every expression in the formula."""
-        return [self.value, self.time, *([self.subject] if self.subject else []), *self.factors.values()]
+        return [self.value, self.time, *filter(None, [self.subject, self.day]), *self.factors.values()]
 
     @property
     def term_columns(self) -> dict[str, list[int]]:

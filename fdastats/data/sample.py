@@ -25,12 +25,16 @@ class Sample:
     covariates : (rows, columns) array
     starts : (subjects + 1,) array
         Subject i owns rows ``starts[i]`` up to ``starts[i + 1]``.
+    clusters : (clusters + 1,) array or None
+        For curves nested in people, such as days. Each curve then counts as a subject here, and person k owns
+        subjects ``clusters[k]`` up to ``clusters[k + 1]``.
     """
 
     time: Floats
     value: Floats
     covariates: Floats
     starts: Ints
+    clusters: Ints | None = None
 
     @classmethod
     def from_rows(
@@ -52,6 +56,11 @@ class Sample:
     @property
     def n_subjects(self) -> int:
         return len(self.starts) - 1
+
+    @property
+    def level_sizes(self) -> tuple[int, ...]:
+        """The number of subjects and, if there are any, of clusters. The last counts the independent units."""
+        return (self.n_subjects,) if self.clusters is None else (self.n_subjects, len(self.clusters) - 1)
 
     @property
     def n_rows(self) -> int:
@@ -91,6 +100,16 @@ class Sample:
         """Add up the rows of each subject; every subject must have one."""
         return np.add.reduceat(by_row, self.starts[:-1], axis=0)
 
+    def per_cluster(self, by_subject: Floats) -> Floats:
+        """Add up the subjects of each cluster, if there are any."""
+        return (
+            by_subject if self.clusters is None else np.add.reduceat(by_subject, self.clusters[:-1], axis=0)
+        )
+
+    def of_level(self, level: int, by_subject: Floats) -> Floats:
+        """At level 1, the entry of each cluster's first subject."""
+        return by_subject[self.clusters[:-1]] if level and self.clusters is not None else by_subject
+
     def with_values(self, value: Floats) -> "Sample":
         """The same visits with other values."""
         return replace(self, value=np.ascontiguousarray(value))
@@ -113,25 +132,46 @@ class Sample:
         """A view of a run of subjects."""
         rows = self.rows(subjects)
         starts = self.starts[subjects.start : subjects.stop + 1] - rows.start
-        return Sample(self.time[rows], self.value[rows], self.covariates[rows], starts)
+        clusters = self.clusters
+        if clusters is not None:
+            first, last = np.searchsorted(clusters, [subjects.start, subjects.stop])
+            clusters = clusters[first : last + 1] - subjects.start
+        return Sample(self.time[rows], self.value[rows], self.covariates[rows], starts, clusters)
 
     def take(self, subjects: Ints) -> "Sample":
         """A copy of the given subjects, in that order. A subject given twice becomes two."""
-        visits = self.visits[subjects]
-        starts = np.r_[0, np.cumsum(visits)]
-        rows = np.repeat(self.starts[subjects] - starts[:-1], visits) + np.arange(starts[-1])
+        rows, starts = _runs(self.starts, subjects)
         return Sample(self.time[rows], self.value[rows], self.covariates[rows], starts)
 
+    def take_units(self, units: Ints) -> "Sample":
+        """`take` for the independent units: the clusters, if there are any."""
+        if self.clusters is None:
+            return self.take(units)
+        subjects, clusters = _runs(self.clusters, units)
+        return replace(self.take(subjects), clusters=clusters)
+
     def pieces(self, rows: int = PIECE_ROWS, subjects: int | None = None) -> list[slice]:
-        """Runs of subjects of about equal size: at most `subjects` each, and about `rows` rows."""
+        """Runs of subjects of about equal size: at most `subjects` each, and about `rows` rows.
+
+        A cluster is never split.
+        """
         if self.n_rows <= rows and self.n_subjects <= (subjects or self.n_subjects):
             return [slice(0, self.n_subjects)]
         count = -(-self.n_rows // rows)
         cuts = np.searchsorted(self.starts, np.linspace(0, self.n_rows, count + 1)[1:-1]).tolist()
         if subjects is not None:
             cuts += range(subjects, self.n_subjects, subjects)
+        if self.clusters is not None:
+            cuts = self.clusters[np.searchsorted(self.clusters, cuts)].tolist()
         edges = sorted({0, *cuts, self.n_subjects})
         return [slice(*ends) for ends in pairwise(edges)]
+
+
+def _runs(starts: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+    """The members of the chosen runs, and where each run starts among them."""
+    sizes = starts[chosen + 1] - starts[chosen]
+    new = np.r_[0, np.cumsum(sizes)]
+    return np.repeat(starts[chosen] - new[:-1], sizes) + np.arange(new[-1]), new
 
 
 def in_table_order(by_row: Floats, order: Ints | None) -> Floats:

@@ -16,7 +16,7 @@ from fdastats.data.copies import KEEP, find_copies
 from fdastats.data.expression import Expression, complete
 from fdastats.data.formula import Formula
 from fdastats.data.frames import Table, as_frame
-from fdastats.data.labels import warn_of_respellings
+from fdastats.data.labels import NEW_DAY, clusters_of, nested_codes, warn_of_respellings
 from fdastats.data.sample import Sample, in_table_order
 from fdastats.data.tables import Wide
 
@@ -79,12 +79,13 @@ class Reader:
             copies = copies if order is None else order[copies]
             time, value, covariates, codes = (np.delete(column, copies, axis=0) for column in columns)
             sample, _ = Sample.from_rows(time, value, covariates, codes, len(rows.labels))
-        return _on_circle(sample, None)[0] if self.axis.cyclic else sample, rows.labels
+        sample = _on_circle(sample, None)[0] if self.axis.cyclic else sample
+        return replace(sample, clusters=clusters_of(rows.labels) if self.formula.day else None), rows.labels
 
     def with_every_subject(self, by_subject: pd.DataFrame, data: Any) -> pd.DataFrame:
         """Results for the `visits` in `data`, with rows of NaN for subjects whose readings were all unusable."""
         formula, table = self.formula, self._long(data)
-        if formula.subject is None:
+        if formula.subject is None or formula.day:
             return by_subject
         table = table.where(complete(table, [formula.value, formula.time, formula.subject]))
         codes, labels = to_codes(formula.subject(table), self.subject_name)
@@ -119,13 +120,28 @@ class Reader:
     def _long(self, data: Any) -> Table:
         frame = as_frame(data)
         if self.wide and self.value_name not in frame.columns:
-            frame = Wide.read(frame).long([self.value_name, self.axis.name, self.subject_name])[1]
+            names = [
+                self.value_name,
+                self.axis.name,
+                self.subject_name,
+                *([day.name] if (day := self.formula.day) else []),
+            ]
+            frame = Wide.read(frame, bool(day)).long(names)[1]
         return Table(frame)
 
     def _read(self, table: Table, with_subject: bool, with_value: bool) -> tuple[Rows, Floats]:
         formula, index = self.formula, table.index
         subject = formula.subject if with_subject else None
-        wanted = [formula.time, subject, formula.value if with_value else None, *formula.factors.values()]
+        day = formula.day if subject else None
+        if day and not with_value and not any(name in table for name in day.columns):
+            day = None  # a new one
+        wanted = [
+            formula.time,
+            subject,
+            day,
+            formula.value if with_value else None,
+            *formula.factors.values(),
+        ]
         needed = [expression for expression in wanted if expression]
         # Visits come as whole subjects; rows to predict need not.
         _check_scopes(needed, ["row", "subject"] if with_value else ["row"])
@@ -134,11 +150,17 @@ class Reader:
         if count == 0:
             nothing, nobody = np.empty(0), pd.Index([], name=self.subject_name)
             no_covariates = np.empty((0, len(formula.names)))
+            if formula.day:
+                nobody = pd.MultiIndex.from_arrays([[], []], names=[self.subject_name, formula.day.name])
             return Rows(index, usable, nothing, no_covariates, np.empty(0, np.intp), nobody), nothing
         time = self.axis.inside(self.axis.to_numbers(formula.time(table)))
         value = to_floats(formula.value(table), self.value_name) if with_value else np.zeros(count)
         covariates = formula.covariates(table, count)
         codes, labels = _subjects(subject(table) if subject else None, self.subject_name, count)
+        if subject and formula.day:
+            codes, labels = nested_codes(
+                codes, labels, day(table) if day else np.full(count, NEW_DAY), formula.day.name
+            )
         keep = ~(np.isnan(time) | np.isnan(value) | np.isnan(covariates).any(axis=1)) & (codes >= 0)
         if not keep.all():
             usable[usable] = keep
@@ -154,7 +176,7 @@ class Study:
     Attributes
     ----------
     labels : Index
-        The subjects, in the sample's order.
+        The subjects or, if nested, the pairs of subject and day, in the sample's order.
     index : Index
         The rows used, in the table's order.
     used : slice or array
@@ -210,7 +232,10 @@ def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any)
     if reader.axis.cyclic:  # only now, since the same hour of another day is not a copy
         sample, order = _on_circle(study.sample, study.order)
         study = replace(study, sample=sample, order=order)
-    warn_of_respellings(study.labels, reader.subject_name)
+    if formula.day:
+        study = replace(study, sample=replace(study.sample, clusters=clusters_of(study.labels)))
+    for labels in study.labels.levels if formula.day else [study.labels]:
+        warn_of_respellings(labels, str(labels.name))
     for code, levels in reader.formula.levels.items():
         warn_of_respellings(pd.Index(levels, tupleize_cols=False), code)
     return replace(study, n_copies=len(copies)), replace(reader, copies=verdict)
@@ -237,6 +262,10 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
     time = axis.to_numbers(times)
     value = to_floats(_learn_column(formula.value, table, n_rows), formula.value.name)
     codes, labels = _subjects(subjects, formula.subject.name if formula.subject else "subject", n_rows)
+    if formula.day:
+        codes, labels = nested_codes(
+            codes, labels, _learn_column(formula.day, table, n_rows), formula.day.name
+        )
 
     # An expression can be missing where its columns are not, as with the log of a negative number.
     keep = ~(np.isnan(time) | np.isnan(value)) & (codes >= 0)

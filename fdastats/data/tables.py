@@ -39,10 +39,12 @@ def from_formula(
 
 
 def from_arrays(
-    endog: Any, time: Any, subject: Any, exog: Any, varying: Any = None, period: Any = None
+    endog: Any, time: Any, subject: Any, exog: Any, varying: Any = None, period: Any = None, day: Any = None
 ) -> tuple[Formula, pd.DataFrame]:
     """Gather arrays into a table, with the formula that reads it. `subject` is None for one series."""
-    given = {"value": endog, "time": time} | ({} if subject is None else {"subject": subject})
+    given = {"value": endog, "time": time} | {
+        role: x for role, x in {"subject": subject, "day": day}.items() if x is not None
+    }
     index = _check_aligned(given | {"exog": exog, "varying": varying})
     names = [array.name if isinstance(getattr(array, "name", None), str) else role
              for role, array in given.items()]  # fmt: skip
@@ -99,10 +101,11 @@ def _plain_formula(names: list[str], covariates: list[str], varying: list[str], 
     def column(name: str) -> Expression:
         return Expression(name if name.isidentifier() else f"Q({name!r})", [name], {})
 
-    value, time, *subject = map(column, names)
+    value, time, *labels = map(column, names)
+    subject, day = [*labels, None, None][:2]
     factors = {name: column(name) for name in covariates}
     terms = [[name] for name in covariates], [[name] for name in varying]
-    return Formula("", value, time, subject[0] if subject else None, factors, *terms, period=period)
+    return Formula("", value, time, subject, factors, *terms, period=period, day=day)
 
 
 @dataclass(frozen=True)
@@ -114,9 +117,14 @@ class Wide:
     labels: pd.Index
 
     @classmethod
-    def read(cls, frame: Any) -> "Wide":
-        """Check the labels, read the headers as times and the cells as numbers."""
+    def read(cls, frame: Any, nested: bool = False) -> "Wide":
+        """Check the labels, read the headers as times and the cells as numbers.
+
+        If `nested`, the labels stay pairs of subject and day.
+        """
         frame = as_frame(frame)
+        if nested and frame.index.nlevels != 2:
+            raise ValueError("nested=True needs an index of two levels. Use frame.set_index([subject, day]).")
         if frame.index.has_duplicates or frame.index.to_flat_index().hasnans:
             frame = frame.dropna(how="all")
         labels = frame.index.to_flat_index()
@@ -125,7 +133,7 @@ class Wide:
                 f"The wide table has several rows for subject {labels[labels.duplicated()][0]!r}. "
                 "Give each row its own label, for instance with frame.reset_index(drop=True)."
             )
-        times = _header_times(frame.columns)
+        times, labels = _header_times(frame.columns), frame.index if nested else labels
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
             return cls(frame.to_numpy(dtype=float), times, labels)
         cells = [to_floats(frame.iloc[:, k], str(name)) for k, name in enumerate(frame.columns)]
@@ -138,16 +146,20 @@ class Wide:
 
         `exog` and `varying` hold covariates by subject.
         """
+        levels = [self.labels.get_level_values(k) for k in range(self.labels.nlevels)]
         if names is None:
-            names = ["value", _name(self.times, "time"), _name(self.labels, "subject")]
-            names = names if len(set(names)) == 3 else ["value", "time", "subject"]
+            roles = ["value", "time", "subject", "day"][: 2 + len(levels)]
+            names = ["value", *map(_name, [self.times, *levels], roles[1:])]
+            names = names if len(set(names)) == len(roles) else roles
         seen = ~np.isnan(self.values)
         time_codes, times = pd.factorize(self.times)
-        subject_codes, labels = pd.factorize(self.labels)
-        row = np.repeat(subject_codes, seen.sum(axis=1))
+        row = np.repeat(np.arange(len(seen)), seen.sum(axis=1))
         column = np.broadcast_to(time_codes.astype(np.int32), seen.shape)[seen]
-        index = pd.MultiIndex([labels, times], [row, column], names=names[:0:-1], verify_integrity=False)
-        columns = self.values[seen], times.array[column], pd.Categorical.from_codes(row, labels)
+        codes, labels = zip(*((own[row], distinct) for own, distinct in map(pd.factorize, levels)))
+        index = pd.MultiIndex(
+            [*labels, times], [*codes, column], names=[*names[2:], names[1]], verify_integrity=False
+        )
+        columns = self.values[seen], times.array[column], *map(pd.Categorical.from_codes, codes, labels)
         covariates, changing = _covariates(self._by_subject(exog), self._by_subject(varying))
         _refuse_shared(covariates, names)
         table = dict(zip(names, columns)) | {name: x.array[row] for name, x in covariates.items()}
@@ -158,7 +170,8 @@ class Wide:
     def _by_subject(self, table: Any) -> Any:
         """Covariates in the subjects' order: by label if they have any, or else by position."""
         if isinstance(table, pd.Series | pd.DataFrame) and table.index.is_unique:
-            return table.iloc[positions_of(table.index.to_flat_index(), self.labels)]
+            own = self.labels.to_flat_index() if table.index.nlevels > 1 else self.labels.get_level_values(0)
+            return table.iloc[positions_of(table.index.to_flat_index(), own)]
         if table is not None and len(table) != len(self.labels):
             raise ValueError(f"The covariates have {len(table):,} rows for {len(self.labels):,} subjects.")
         return table

@@ -19,7 +19,7 @@ class Terms:
     Attributes
     ----------
     arguments : dict
-        The code of the special term's `time`, `subject` and `period`.
+        The code of the special term's `time`, `subject` and `period`, and of the `day` in ``subject/day``.
     covariates : list of Term
         The `varying` ones stand last.
     """
@@ -94,5 +94,13 @@ def _arguments(code: str, function: str) -> dict[str, str]:
         case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords) if name == function:
             given = dict(zip(("time", "subject"), args)) | {str(k.arg): k.value for k in keywords}
             if len(given) == len(args) + len(keywords) and set(given) <= _ARGUMENTS[function]:
+                match given.get("subject"):
+                    case ast.BinOp(left=ast.BinOp(op=ast.Div()), op=ast.Div()):
+                        raise ValueError(
+                            f"{code!r} has three levels, and two can be fitted. Put the highest among the "
+                            "covariates, or leave out the lowest."
+                        )
+                    case ast.BinOp(left=subject, op=ast.Div(), right=day) if function == "fpc":
+                        given |= {"subject": subject, "day": day}
                 return {role: ast.unparse(node) for role, node in given.items()}
     return {}

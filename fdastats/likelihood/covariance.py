@@ -2,6 +2,9 @@
 
 A subject's spline coefficients have the covariance ``loadings' loadings + sum of variance[j] kernel[j]``,
 and its readings add noise. Each term owns its parameters, their bounds, and its Jacobian in both directions.
+
+Nested curves have such terms at two levels: 0 for each curve's own, and 1 for its cluster's. So gradients come
+as a stack of matrices, one for each level.
 """
 
 from dataclasses import dataclass, replace
@@ -10,15 +13,38 @@ from itertools import accumulate
 
 import numpy as np
 
-from fdastats._types import Floats
+from fdastats._types import Floats, Ints
 from fdastats.likelihood.linear import Cholesky
+
+
+def _levels(levels: tuple[int, ...], count: int) -> Ints:
+    return np.array(levels, np.intp) if levels else np.zeros(count, np.intp)
 
 
 @dataclass(frozen=True)
 class Loadings:
-    """Smooth functions, each with a standard normal score. `values` is loadings by splines."""
+    """Smooth functions, each with a standard normal score. `values` is loadings by splines.
+
+    `levels` may be empty if all are 0.
+    """
 
     values: Floats
+    levels: tuple[int, ...] = ()
+
+    @cached_property
+    def level(self) -> Ints:
+        return _levels(self.levels, len(self.values))
+
+    @property
+    def alike(self) -> np.ndarray:
+        """Whether each two are of one level."""
+        return self.level == self.level[:, None]
+
+    def only(self, kept: np.ndarray) -> "Loadings":
+        return Loadings(self.values[kept], tuple(self.level[kept].tolist()))
+
+    def plus(self, loading: Floats, level: int) -> "Loadings":
+        return Loadings(np.vstack([self.values, loading]), (*self.level.tolist(), level))
 
     @property
     def lowest(self) -> Floats:
@@ -31,7 +57,7 @@ class Loadings:
 
     def gradient(self, by_matrix: Floats) -> Floats:
         """From the gradient with respect to the coefficients' covariance to that of the parameters."""
-        return 2 * (self.values @ by_matrix).ravel()
+        return 2 * (self.values @ by_matrix)[self.level, np.arange(len(self.values))].ravel()
 
     def applied(self, changes: Floats, columns: Floats) -> Floats:
         """Each row of changes of the parameters, as a change of the covariance times `columns`."""
@@ -49,6 +75,16 @@ class Serial:
     values: Floats
     kinds: tuple[int, ...]
     kernels: Floats
+    levels: tuple[int, ...] = ()
+
+    @cached_property
+    def level(self) -> Ints:
+        return _levels(self.levels, len(self.values))
+
+    def plus(self, values: Floats, kernels: Floats, levels: list[int]) -> "Serial":
+        """With further processes, of no named kind."""
+        kinds, every = (*self.kinds, *[-1] * len(levels)), (*self.level.tolist(), *levels)
+        return Serial(np.append(self.values, values), kinds, np.concatenate([self.kernels, kernels]), every)
 
     @property
     def lowest(self) -> Floats:
@@ -59,14 +95,15 @@ class Serial:
         return np.tensordot(self.values, self.kernels, 1)
 
     def gradient(self, by_matrix: Floats) -> Floats:
-        return np.einsum("jab,ab->j", self.kernels, by_matrix)
+        return np.einsum("jab,jab->j", self.kernels, by_matrix[self.level])
 
     def applied(self, changes: Floats, columns: Floats) -> Floats:
         return np.tensordot(changes, self.kernels @ columns, 1)
 
     def only(self, kept: np.ndarray) -> "Serial":
         """The processes for which `kept` is true."""
-        return Serial(self.values[kept], tuple(np.array(self.kinds)[kept].tolist()), self.kernels[kept])
+        kinds, levels = (tuple(np.array(x, np.intp)[kept].tolist()) for x in (self.kinds, self.level))
+        return Serial(self.values[kept], kinds, self.kernels[kept], levels)
 
 
 @dataclass(frozen=True)
@@ -88,6 +125,26 @@ class Covariance:
     loadings: Loadings
     serial: Serial
     noise: Noise
+    n_levels: int = 1
+
+    @cached_property
+    def levels(self) -> list["Covariance"]:
+        """The terms of each level on their own."""
+        if self.n_levels == 1:
+            return [self]
+        terms = [
+            (self.loadings.only(self.loadings.level == k), self.serial.only(self.serial.level == k))
+            for k in range(self.n_levels)
+        ]
+        return [
+            Covariance(replace(loadings, levels=()), replace(serial, levels=()), self.noise)
+            for loadings, serial in terms
+        ]
+
+    @cached_property
+    def level(self) -> Ints:
+        """Of each parameter but the noise's."""
+        return np.r_[self.loadings.level.repeat(self.loadings.values.shape[1]), self.serial.level]
 
     @property
     def terms(self) -> dict[str, Loadings | Serial | Noise]:
@@ -113,10 +170,10 @@ class Covariance:
             name: replace(term, values=vector[self.places[name]].reshape(term.values.shape))
             for name, term in self.terms.items()
         }
-        return Covariance(**moved)
+        return replace(self, **moved)
 
     def with_loadings(self, values: Floats) -> "Covariance":
-        return replace(self, loadings=Loadings(values))
+        return replace(self, loadings=replace(self.loadings, values=values))
 
     @property
     def rank(self) -> int:
@@ -133,16 +190,75 @@ class Covariance:
 
     @cached_property
     def factor(self) -> Floats:
-        """F, such that the coefficients are F times a standard normal vector."""
+        """F, such that the coefficients are F times a standard normal vector. A cluster's columns are last."""
+        if self.n_levels > 1:
+            return np.hstack([level.factor for level in self.levels])
         return Cholesky.of(self.matrix).lower if self.serial.values.any() else self.loadings.values.T
 
     def gradient(self, by_matrix: Floats, by_noise: float) -> Floats:
-        """From the gradients with respect to `matrix` and `sigma2` to that of `vector`."""
+        """From the gradients with respect to each level's `matrix` and `sigma2` to that of `vector`."""
         return np.concatenate(
             [self.loadings.gradient(by_matrix), self.serial.gradient(by_matrix), [by_noise]]
         )
 
-    def applied(self, changes: Floats, columns: Floats) -> Floats:
-        """Each row of changes of `vector`, as a change of `matrix` times `columns`."""
+    def information(self, blocks: Floats, other: "Covariance | None" = None) -> Floats:
+        """The sum of trace(Q D Q' E) / 2 over the `blocks` Q, for each change E of this one level's `matrix`
+        and each change D of the `other`'s. With no other, the blocks must be symmetric."""
+        right, (n, size, _) = other or self, blocks.shape
+        turned = blocks if other is None else np.ascontiguousarray(blocks.swapaxes(1, 2))
+        ours, theirs = self.loadings.values, right.loadings.values
+        applied = (blocks.reshape(-1, size) @ theirs.T).reshape(n, size, len(theirs))
+        back = applied if other is None else turned.reshape(-1, size) @ ours.T
+        straight = (ours @ applied).reshape(n, -1).T @ blocks.reshape(n, -1)
+        straight = straight.reshape(len(ours), len(theirs), size, size).transpose(0, 2, 1, 3)
+        swapped = (applied.reshape(n, -1).T @ back.reshape(n, -1)).reshape(size, len(theirs), size, len(ours))
+
+        def of_serial(own: Covariance, kernels: Floats, blocks: Floats) -> Floats:
+            rows = [
+                own.gradient((blocks.reshape(-1, size).T @ (k @ blocks).reshape(-1, size))[None] / 2, 0)
+                for k in kernels
+            ]
+            return np.reshape(rows, (len(kernels), len(own.vector)))[:, :-1]
+
+        information = np.empty((len(self.vector) - 1, len(right.vector) - 1))
+        information[: ours.size, : theirs.size] = (straight + swapped.transpose(3, 0, 1, 2)).reshape(
+            ours.size, theirs.size
+        )
+        information[ours.size :] = rows = of_serial(right, self.serial.kernels, blocks)
+        information[:, theirs.size :] = (
+            rows if other is None else of_serial(self, right.serial.kernels, turned)
+        ).T
+        return information
+
+    def applied(self, changes: Floats, columns: Floats, level: int | None = None) -> Floats:
+        """Each row of changes of `vector`, as a change of `matrix`, or of one level's, times `columns`."""
+        changes = changes if level is None else changes * np.append(self.level == level, False)
         of_loadings = self.loadings.applied(changes[:, self.places["loadings"]], columns)
         return of_loadings + self.serial.applied(changes[:, self.places["serial"]], columns)
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """Of the restricted log-likelihood. V is the covariance of a subject's readings, and M = Z' V^-1 Z.
+
+    Attributes
+    ----------
+    gradient, information : array
+        Of the covariance's `vector`.
+    by_matrix : array
+        For each level, the gradient with respect to the covariance of its coefficients.
+    precision, noise_precision : array
+        For each level, the sums over subjects of M, and of minus its derivative in log(sigma2).
+    lost : array
+        For each level, the subjects' worth of information on it that the fixed coefficients take.
+    kurtosis : array
+        Of the scores on each loading.
+    """
+
+    gradient: Floats
+    information: Floats
+    by_matrix: Floats
+    precision: Floats
+    noise_precision: Floats
+    lost: Floats
+    kurtosis: Floats

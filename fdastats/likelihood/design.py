@@ -69,7 +69,8 @@ class Sums:
     crosses : list of (array, index)
         Z'W [X, values], rotated across the subjects of each design, with the designs that they belong to.
         The first array holds each design's average. The second holds each subject's departure from that,
-        and only in the last columns, since the mean's are the same for all.
+        and only in the last columns, since the mean's are the same for all. Nested curves are not rotated:
+        they have one array, by subject.
     """
 
     gram: Floats
@@ -97,6 +98,7 @@ class Piece:
         # Sums of an erratic function of the times and weights are equal only if those are.
         key = part.per_subject(np.sin(1 + 12345.678 * part.time) * (weights + np.pi))
         _, self.heads, self.design, self.counts = np.unique(key, True, True, True)
+        self.clusters = part.clusters
         self.kept: Sums | None = None
 
     def total(self) -> Floats:
@@ -114,6 +116,10 @@ class Piece:
             [self.random.times(x, self.starts[:-1], self.starts[1:]) for x in self.own], axis=2
         )
         root = np.sqrt(self.counts)
+        if self.clusters is not None:
+            return Sums(
+                gram, self.counts, [(np.concatenate([of_mean[self.design], own], axis=2), self.design)]
+            )
         if len(self.heads) == len(self.design):
             return Sums(
                 gram, self.counts, [(np.concatenate([of_mean, own[self.heads]], axis=2), slice(None))]
@@ -165,6 +171,7 @@ class Design:
     def pieces(self) -> list[Piece]:
         sample, cells = self.sample, len(self.basis) * self.effects.stop
         own_cells = len(self.basis) * (self.curves.stop - self.mean.stop)  # what no two subjects share
+        own_cells = own_cells if sample.clusters is None else cells
 
         def piece(run: slice) -> Piece:
             made = Piece(sample.part(run), self.weights[sample.rows(run)], self)

@@ -16,7 +16,6 @@ from fdastats.components.functions import Spline
 from fdastats.components.model import Fixed, pieces_for
 from fdastats.components.posterior import Posterior, cross_products
 from fdastats.components.sandwich import Sandwich
-from fdastats.likelihood.covariance import Serial
 from fdastats.likelihood.linear import Cholesky, average_block
 from fdastats.likelihood.priors import matern32, matern52, process
 from fdastats.likelihood.restricted import Marginal, Restricted
@@ -41,9 +40,14 @@ def _hedged(state: State) -> State:
     directions in which these subjects happen to agree.
     """
     design, old = state.design, state.covariance
-    variance = _MISSED / design.sample.n_subjects * np.vdot(design.gram, old.matrix)
-    kernels = np.concatenate([old.serial.kernels, [process(design.basis, matern52, 0.3)]])
-    return state.moved(replace(old, serial=Serial(np.append(old.serial.values, variance), (), kernels)))
+    variances = [
+        _MISSED / n * np.vdot(design.gram, own.matrix)
+        for n, own in zip(design.sample.level_sizes, old.levels)
+    ]
+    kernels = process(design.basis, matern52, np.full(old.n_levels, 0.3))
+    return state.moved(
+        replace(old, serial=old.serial.plus(np.array(variances), kernels, list(range(old.n_levels))))
+    )
 
 
 def cautious_fit(state: State, wider: float) -> Restricted:
@@ -52,7 +56,7 @@ def cautious_fit(state: State, wider: float) -> Restricted:
     design, covariance, root = state.design, state.covariance, state.mean_prior.root
     free = (
         design.lift
-        @ (covariance.loadings.matrix + covariance.matrix / design.sample.n_subjects)
+        @ (covariance.loadings.matrix + covariance.matrix / design.sample.level_sizes[-1])
         @ design.lift.T
     )
     blocks = [free]
@@ -99,7 +103,7 @@ def sampling_errors(
     errors = scaling.in_units(design.fixed(root), centred=True)
     cosines, terms = _cosines(state, cautious.marginal, to_effects), np.linalg.inv(scaling.whitener)[first:]
     pvalues = [
-        [cosines.pvalue(term, with_level, design.sample.n_subjects - 1) for with_level in (True, False)]
+        [cosines.pvalue(term, with_level, design.sample.level_sizes[-1] - 1) for with_level in (True, False)]
         for term in np.split(terms, np.cumsum(design.varying))[:-1]
     ]
     corrected = scaling.in_units(design.fixed(cautious.fixed))
@@ -158,10 +162,14 @@ def _sandwich(fit: Restricted, weights: Floats, modelled: Floats) -> Sandwich:
             [*efficient, np.ones(part.n_rows), loadings(part.time), part.value + fitted]
         )
         columns, own = scale * columns, scale * factor(part.time)
-        white = Posterior.of(
-            cross_products(own, own, part.starts), cross_products(own, columns, part.starts)
-        ).whitened
-        products = cross_products(columns, columns, part.starts) - white.swapaxes(1, 2) @ white
+        sums = cross_products(own, own, part.starts), cross_products(own, columns, part.starts)
+        posterior = Posterior.nested(
+            *sums, part.clusters, covariance.factor.shape[1] - covariance.levels[0].factor.shape[1]
+        )
+        white = posterior.portion(posterior.whitened)
+        products = part.per_cluster(
+            cross_products(columns, columns, part.starts) - white.swapaxes(1, 2) @ white
+        )
         return products[:, :-1, :-1], products[:, :-1, -1]
 
     def runs() -> Iterator[tuple[Floats, Floats]]:

@@ -5,25 +5,23 @@ assumes Gaussian scores and noise, so a variance's error is widened where subjec
 likelihood vary more than the model expects. Those of the effects are in `effects`.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg, stats
 
 from fdastats._runtime import added
 from fdastats._types import Floats
-from fdastats.components.eigenpairs import Components
-from fdastats.components.estimate import Estimate, Uncertainty
+from fdastats.components.estimate import Estimate, Level, Uncertainty
 from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.components.limits import eigenpair_changes
 from fdastats.components.posterior import SubjectSums, cross_products
 from fdastats.likelihood import effects, noise
-from fdastats.likelihood.covariance import Serial
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.moves import MOST_RANK, steepest
 from fdastats.likelihood.priors import Prior, matern52, process
-from fdastats.likelihood.readings import by_row, subject_sums
+from fdastats.likelihood.readings import by_row, latent_model, subject_sums
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
 
@@ -35,25 +33,28 @@ _AGREEMENT = 0.1  # of the plain average's variance
 
 def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertainty:
     """The sampling error of a likelihood fit."""
-    design, n = state.design, state.design.sample.n_subjects
-    retained, cautious = [*range(estimate.retained), -1], effects.cautious_fit(state, _WIDER)
+    design, n = state.design, state.design.sample.level_sizes[-1]
+    cautious, changes = effects.cautious_fit(state, _WIDER), _parameter_errors(state)
     sandwich, errors, varying = effects.sampling_errors(state, scaling, cautious)
     effect_errors = (
         errors.effects * np.sqrt(np.diag(sandwich.covariance) / np.diag(sandwich.modelled))[:, None]
     )
 
-    variances, function_errors, dof, skew = _eigenpair_errors(state, scaling.scale, estimate.components)
+    first, levels = len(effect_errors), estimate.levels
+    found = [_eigenpair_errors(state, changes, scaling.scale, own, k) for k, own in enumerate(levels)]
+    whole, nested = found[0], len(levels) > 1
+    if nested:
+        whole = _eigenpair_errors(state, changes, scaling.scale, Level(estimate.components, 0), None)
+    # Parameters run from the highest level down, and sigma2 is the last of the lowest.
+    ends = [None, *[-1] * (len(levels) - 1)]
+    variances = linalg.block_diag(*(own.variances[:end, :end] for own, end in zip(found[::-1], ends[::-1])))
+    dof, skew = np.hstack([own.shape[:, :end] for own, end in zip(found[::-1], ends[::-1])])
     # The log of an estimated variance falls short by half its own variance.
-    params, first, variances = (
-        estimate.params.copy(),
-        len(effect_errors),
-        variances[np.ix_(retained, retained)],
-    )
+    params = estimate.params.copy()
     params[first:] *= np.exp(np.minimum(np.diag(variances) / params[first:] ** 2, 1) / 2)
-    unseen = skew[retained] * np.sqrt(np.diag(variances))
+    unseen = skew * np.sqrt(np.diag(variances))
     if gross := estimate.model.family.gross:
         unseen[-1] += (gross.unseen_share(design.count) + noise.doubtful_share(state)) * params[-1]
-    most_dof = max(n - 1 - first, 1)
     return Uncertainty(
         params=params,
         params_cov=linalg.block_diag(sandwich.covariance, variances),
@@ -61,27 +62,51 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
         eigenfunctions=estimate.components.eigenfunctions,
         mean_errors=errors.mean,
         effect_errors=effect_errors,
-        eigenfunction_errors=Spline(design.basis, function_errors),
+        eigenfunction_errors=whole.functions,
         dof=n - 1,
-        variance_dof=np.minimum(dof[retained], most_dof),
+        variance_dof=dof,
         sandwich=sandwich,
         unidentified=_confounded_share(state) * estimate.model.family.sigma2,
         unseen=unseen,
         selection=_selection_pvalue(replace(state, likelihood=cautious)),
         varying=varying,
+        level_errors=tuple(own.functions for own in found if nested),
+        ratio_errors=_ratio_errors(state, changes, scaling.scale, levels, found) if nested else None,
     )
 
 
-def _eigenpair_errors(state: State, scale: float, components: Components) -> tuple[Floats, ...]:
-    """The covariance of the eigenvalues and sigma2; the eigenfunctions' errors; and the variances' degrees
-    of freedom and skewness."""
-    design, covariance, values = state.design, state.covariance, components.eigenvalues
+@dataclass(frozen=True)
+class _Errors:
+    """Of one level's retained eigenvalues and then sigma2, and of all its eigenfunctions.
+
+    Attributes
+    ----------
+    variances : array
+        Their covariance.
+    shape : array
+        Their degrees of freedom and their skewness, in two rows.
+    inflation : float
+        By heavy tails, of the first eigenvalue's variance.
+    """
+
+    variances: Floats
+    shape: Floats
+    inflation: float
+    functions: Spline
+
+
+def _eigenpair_errors(
+    state: State, changes: Floats, scale: float, reported: Level, level: int | None
+) -> _Errors:
+    """From the parameters' errors, for one level or for all together."""
+    design, covariance, components = state.design, state.covariance, reported.components
+    values, n = components.eigenvalues, design.sample.level_sizes[level or 0]
     functions = design.basis.from_sites @ components.eigenfunctions(design.basis.sites)
     duals = design.basis.design(components.grid.points).T @ components.duals
 
     # To first order, the parameters' errors move the leading eigenpairs.
-    changes, leading = _parameter_errors(state), slice(MOST_RANK)
-    applied = scale**2 * covariance.applied(changes, duals[:, leading])
+    leading = slice(MOST_RANK)
+    applied = scale**2 * covariance.applied(changes, duals[:, leading], level)
     of_values, of_functions = eigenpair_changes(
         values[leading], functions[:, leading], duals[:, leading], applied
     )
@@ -93,13 +118,14 @@ def _eigenpair_errors(state: State, scale: float, components: Components) -> tup
 
     # A serial term's eigenpairs follow from its assumed form, which would make them look certain. So no
     # eigenvalue is surer than an unconstrained estimate, nor is an eigenfunction, as far as it is serial.
-    to_scores = scale * covariance.factor.T @ duals / np.sqrt(values)
-    information, inflation, dof, skew = _variance_information(state, to_scores)
-    information *= 1 - state.derivatives.lost / design.sample.n_subjects
+    to_scores = scale * latent_model(state).loadings_of(level).coefficients.T @ duals / np.sqrt(values)
+    information, inflation, dof, skew = _variance_information(state, to_scores, level or 0)
+    information *= 1 - state.derivatives.lost[level or 0] / n
     coupling = np.sqrt(np.outer(values, values) / np.maximum(information, 1))
     free = np.append(2 * np.diag(coupling) ** 2, 0)
     variances = errors.T @ errors + np.diag((free - (errors**2).sum(axis=0)).clip(0))
-    serial_share = scale**2 * np.einsum("ak,ak->k", duals, covariance.serial.matrix @ duals) / values
+    serial = (covariance if level is None else covariance.levels[level]).serial
+    serial_share = scale**2 * np.einsum("ak,ak->k", duals, serial.matrix @ duals) / values
     turns = coupling / np.hypot(values - values[:, None], 2 * coupling) * serial_share.clip(0, 1)
     np.fill_diagonal(turns, 0)
 
@@ -113,7 +139,28 @@ def _eigenpair_errors(state: State, scale: float, components: Components) -> tup
 
     # If the noise changes with time, the noisiest visits decide its average.
     inflation[-1] *= np.mean(design.family.variance(design.sample.time) ** 2)
-    return variances * np.sqrt(np.outer(inflation, inflation)), compact, dof, skew
+    kept, most_dof = [*range(reported.retained), -1], max(n - 1 - design.sample.covariates.shape[1], 1)
+    variances = (variances * np.sqrt(np.outer(inflation, inflation)))[np.ix_(kept, kept)]
+    shape = np.array([np.minimum(dof, most_dof), skew])[:, kept]
+    return _Errors(variances, shape, inflation[0] if len(values) else 1.0, Spline(design.basis, compact))
+
+
+def _ratio_errors(
+    state: State, changes: Floats, scale: float, levels: tuple[Level, ...], found: list[_Errors]
+) -> Floats:
+    """Of the clusters' variance over the curves' own, at each grid point and then overall."""
+    splines = state.design.basis.design(levels[0].components.grid.points).toarray().T
+    own, shared = (level.components.variances / scale**2 + 1e-100 for level in levels)
+    of_own, of_shared = (
+        levels[k].components.with_overall(
+            np.einsum("eat,at->et", state.covariance.applied(changes, splines, k), splines)
+        )
+        * np.sqrt(found[k].inflation)
+        for k in range(2)
+    )
+    # Even where the model gives clusters no variance, they may differ in level by this much.
+    least = np.sqrt(2 * state.design.sample.level_sizes[1]) / state.derivatives.precision[1].sum()
+    return np.maximum(np.linalg.norm(of_shared - shared / own * of_own, axis=0), least) / own
 
 
 def _parameter_errors(state: State) -> Floats:
@@ -122,12 +169,16 @@ def _parameter_errors(state: State) -> Floats:
     wider = replace(
         state, priors=[Prior.of(_WIDER * (prior.root @ prior.root.T + free)) for prior in state.priors]
     )
-    curvature = wider.curvature(state.derivatives.information * max(1 - state.derivatives.lost / n, 1 / n))
+    sizes = np.array(state.design.sample.level_sizes)
+    left = np.sqrt(np.maximum(1 - state.derivatives.lost / sizes, 1 / sizes))[
+        np.append(state.covariance.level, 0)
+    ]
+    curvature = wider.curvature(state.derivatives.information * np.outer(left, left))
     rotations = state.rotations(len(curvature))
     return Cholesky.of(curvature + 100 * n * rotations.T @ rotations).whitener
 
 
-def _variance_information(state: State, to_scores: Floats) -> tuple[Floats, ...]:
+def _variance_information(state: State, to_scores: Floats, level: int) -> tuple[Floats, ...]:
     """For each two components, the subjects' worth of information on their scores' correlation. Then, for
     each eigenvalue and sigma2: the sandwich variance over the model's, which heavy tails raise; its degrees
     of freedom; and the standard errors by which skewness moves its upper limit."""
@@ -135,18 +186,23 @@ def _variance_information(state: State, to_scores: Floats) -> tuple[Floats, ...]
     def of_piece(sums: SubjectSums) -> tuple[Floats, ...]:
         posterior = sums.posterior()
         learned = (to_scores**2).sum(axis=0) - ((posterior.root @ to_scores) ** 2).sum(axis=1)
-        _, of_noise, _, noise_information = sums.scale_scores()
+        _, of_noise, _, _ = sums.scale_scores()
         slopes = np.column_stack([((posterior.mean @ to_scores) ** 2 - learned) / 2, of_noise])
+        if sums.clusters is not None:
+            first = sums.clusters[:-1]
+            learned, slopes = (
+                (learned[first], slopes[first]) if level else (learned, np.add.reduceat(slopes, first))
+            )
         squares = slopes**2
         return (
             learned.T @ learned,
-            noise_information.sum(),
             squares.sum(axis=0),
             (squares**2).sum(axis=0),
             (slopes * squares).sum(axis=0),
         )
 
-    information, of_noise, observed, fourth, third = added(subject_sums(state, of_piece))
+    information, observed, fourth, third = added(subject_sums(state, of_piece))
+    of_noise = state.derivatives.information[-1, -1] * state.covariance.sigma2**2
     inflation = np.maximum(observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-300), 1)
     # Only the excess over the model's variance is estimated, and often from a few subjects.
     dof = 2 * observed**2 / (fourth * (1 - 1 / inflation) ** 2 + 1e-12 * observed**2 + 1e-300)
@@ -161,11 +217,11 @@ def _confounded_share(state: State) -> float:
     """
     old, design = state.covariance, state.design
     directions = np.empty((0, len(design.basis)))
-    for _ in range(max(2 - old.rank, 1)):  # subjects may always differ in level and slope
-        apart = directions @ state.derivatives.precision
-        directions = np.vstack([directions, steepest(state, state.derivatives.noise_precision, apart)])
-    kernels = np.concatenate([old.serial.kernels, directions[:, :, None] * directions[:, None]])
-    more = replace(old, serial=Serial(np.append(old.serial.values, np.zeros(len(directions))), (), kernels))
+    for _ in range(max(2 - old.levels[0].rank, 1)):  # subjects may always differ in level and slope
+        apart = directions @ state.derivatives.precision[0]
+        directions = np.vstack([directions, steepest(state, state.derivatives.noise_precision[0], apart)])
+    kernels = directions[:, :, None] * directions[:, None]
+    more = replace(old, serial=old.serial.plus(np.zeros(len(kernels)), kernels, [0] * len(kernels)))
     smooth = Prior.of(process(design.basis, matern52, 0.25) * np.vdot(design.gram, old.loadings.matrix))
     curvature = replace(state, priors=[smooth] * old.rank).curvature(
         state.likelihood.differentiate(more).information
@@ -191,7 +247,9 @@ def _selection_pvalue(state: State) -> float:
 
     def of_run(run: slice, readings: Readings) -> list[Floats]:
         own = shapes[sample.rows(run)]
-        loads = cross_products(readings.loadings, own, readings.rows.starts).reshape(-1, 3)
+        loads = cross_products(readings.loadings, own, readings.rows.starts)
+        first, shared = np.hsplit(loads, [loads.shape[1] - readings.shared])
+        loads = np.vstack([first.reshape(-1, 3), readings.rows.per_cluster(shared).reshape(-1, 3)])
         return [(loads.T @ loads + own.T * readings.variances @ own)[None]]
 
     plain, fitted = by_row(state, of_run)[0].sum(axis=0), cautious.fixed_root.T @ fixed

@@ -2,17 +2,19 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
+from scipy import linalg
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from fdastats._options import MAX_COMPONENTS
 from fdastats._types import Floats, Ints
 from fdastats.basis import gross
+from fdastats.basis.pca import count_for
 from fdastats.basis.splines import BSpline
 from fdastats.components.eigenpairs import Components
-from fdastats.components.estimate import Estimate, Options, Uncertainty, parameter_counts
+from fdastats.components.estimate import Estimate, Level, Options, Uncertainty, parameter_counts
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid
 from fdastats.data.formula import Columns
@@ -44,6 +46,8 @@ class LikelihoodEstimate(Estimate):
         The serial terms' share of the variance between subjects.
     varying, varying_edf : tuple
         For each varying term, its number of covariates and its effective degrees of freedom.
+    nested : tuple of Level
+        The `levels` of nested curves. The `components` are then those of both levels together.
     """
 
     scaling: Scaling
@@ -57,8 +61,42 @@ class LikelihoodEstimate(Estimate):
     serial_share: float
     varying: tuple[int, ...] = ()
     varying_edf: tuple[float, ...] = ()
+    nested: tuple[Level, ...] = ()
 
     method: ClassVar[str] = "likelihood"
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self.nested or super().levels
+
+    def log_likelihoods(self, sample: Sample, ranks: list[int]) -> Floats:
+        """Nested curves have that of their whole model, however many components are reported."""
+        if not self.nested:
+            return super().log_likelihoods(sample, ranks)
+        return np.full(
+            len(ranks), sum(self.model.over(sample, lambda readings: readings.sums.log_likelihood()))
+        )
+
+    def retaining(self, asked: int | float | str | None, sample: Sample) -> Self:
+        """For nested curves, a count or a share applies to each level, as far as it has components."""
+        if not self.nested or asked is None:
+            return super().retaining(asked, sample)
+        if isinstance(asked, str):
+            raise ValueError(
+                f"n_components={asked!r} cannot choose for two levels. Leave it out, or give a number."
+            )
+
+        def count(own: Components) -> int:
+            most = len(own.eigenvalues)
+            return (
+                min(asked, most)
+                if isinstance(asked, int)
+                else count_for(asked, own.spectrum / own.spectrum.sum(), most)
+            )
+
+        return replace(
+            self, nested=tuple(Level(own.components, count(own.components)) for own in self.nested)
+        )
 
     def state(self, sample: Sample) -> State:
         """The fitted model, with the likelihood of `sample`."""
@@ -73,7 +111,7 @@ class LikelihoodEstimate(Estimate):
         return errors.uncertainty(self.state(sample), self.scaling, self)
 
     def refit(self, sample: Sample, subjects: Ints) -> Estimate:
-        state = self.state(sample.take(subjects)).with_noise_df().optimised(search.TOLERANCE)
+        state = self.state(sample.take_units(subjects)).with_noise_df().optimised(search.TOLERANCE)
         return _estimate(state, self.scaling, self.components.grid, self.retained)
 
 
@@ -108,28 +146,39 @@ def fit(
 
 def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> LikelihoodEstimate:
     """The record of a state, with at least `least` components if the data allow them."""
-    rank, state = state.covariance.rank, moves.padded(state, least)
-    design, covariance = state.design, state.covariance
-    sample, factor, model = design.sample, covariance.factor, latent_model(state)
-
+    rank, state = state.covariance.rank, moves.padded(state, least if state.covariance.n_levels == 1 else 0)
+    design, covariance, model = state.design, state.covariance, latent_model(state)
+    sample, levels = design.sample, range(covariance.n_levels)
     latent = np.concatenate(subject_sums(state, lambda sums: sums.posterior().mean))
-    n, shift = sample.n_subjects, latent.mean(axis=0)
-    mean = model.mean.like(model.mean.coefficients + design.lift @ factor @ shift)
-    model = scaling.restore(replace(model, mean=mean))
-    spread = model.loadings.like(model.loadings.coefficients @ _posterior_spread(state, latent))
-    most = min(n - 1, len(sample.distinct_times))
-    components = Components.of_factor(spread, model.loadings, grid, 1e-9 * model.family.sigma2, most)
+    latents = [sample.of_level(k, latent[:, model.entries(k)]) for k in levels]
+    shift = np.concatenate([own.mean(axis=0) for own in latents])
+    mean = model.mean.like(model.mean.coefficients + design.lift @ covariance.factor @ shift)
+    structured = scaling.restore(replace(model, mean=mean))
+    roots = [_posterior_spread(state, k, latents[k]) for k in levels]
+    loadings = model.loadings.like(structured.loadings.coefficients @ linalg.block_diag(*roots))
+    spread = replace(structured, loadings=loadings, shared=sum(own.shape[1] for own in roots[1:]))
+    # A serial term keeps its form for scores, since that also describes unseen subjects.
+    model = structured if covariance.serial.kinds else spread
 
-    # Serial terms bring many components that do not matter to anyone's predicted curve.
-    predicted = (((latent - shift) @ components.projection) ** 2).mean(axis=0) / grid.weights.sum()
-    needed = np.count_nonzero(np.cumsum(predicted[::-1]) > _NEGLIGIBLE * model.family.sigma2)
-    supported = min(max(rank, int(needed) if covariance.serial.kinds else 0), len(predicted))
+    def decomposed(level: int | None, rank: int) -> tuple[Level, Floats]:
+        """Of one level or of all; and the share of each component's variance that the visits explain."""
+        most = min(sample.level_sizes[level or 0] - 1, len(sample.distinct_times))
+        found = Components.of_factor(
+            spread.loadings_of(level), structured.loadings_of(level), grid, 1e-9 * model.family.sigma2, most
+        )
+        # Serial terms bring many components that do not matter to anyone's predicted curve.
+        predicted = (((latent - shift) @ found.projection) ** 2).mean(axis=0)
+        needed = np.count_nonzero(
+            np.cumsum(predicted[::-1]) > _NEGLIGIBLE * model.family.sigma2 * grid.weights.sum()
+        )
+        serial = (covariance if level is None else covariance.levels[level]).serial
+        supported = min(max(rank, int(needed) if serial.kinds else 0), len(predicted))
+        return Level(found.for_loadings(model.loadings_of(level)), supported), predicted / found.eigenvalues
 
+    whole, learned = decomposed(None, rank)
+    nested = tuple(decomposed(k, covariance.levels[k].rank)[0] for k in levels if len(levels) > 1)
     # A component of a serial term is estimated as far as the visits tell subjects' scores on it.
-    (edf, varying_edf), learned = (
-        _effective_df(state),
-        predicted * grid.weights.sum() / components.eigenvalues,
-    )
+    edf, varying_edf = _effective_df(state)
     component_df = np.r_[edf[1:], (np.arange(len(learned)) + learned * learned[::-1].cumsum()[::-1])[rank:]]
     others = (
         edf[0]
@@ -138,14 +187,13 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
         + covariance.vector.size
         - covariance.loadings.values.size
     )
-    if not covariance.serial.kinds:  # a serial term keeps its form, since it also describes unseen subjects
-        model, components = replace(model, loadings=spread), components.for_loadings(spread)
+    others += np.count_nonzero(~covariance.loadings.alike) / 2  # those of two levels need not be orthogonal
     between = np.vdot(design.gram, covariance.matrix) or 1
     return LikelihoodEstimate(
         model,
-        components,
-        supported=supported,
-        retained=supported,
+        whole.components,
+        supported=whole.retained,
+        retained=whole.retained,
         df=parameter_counts(others, component_df[:MAX_COMPONENTS]),
         scaling=scaling,
         mean_basis=design.mean_basis,
@@ -158,23 +206,26 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
         serial_share=float(np.vdot(design.gram, covariance.serial.matrix) / between),
         varying=design.varying,
         varying_edf=varying_edf,
+        nested=nested,
     )
 
 
-def _posterior_spread(state: State, latent: Floats) -> Floats:
-    """A root of the covariance of z over the subjects' own posteriors, whose means are `latent`.
+def _posterior_spread(state: State, level: int, latent: Floats) -> Floats:
+    """A root of the covariance of one level's z over the subjects' own posteriors, whose means are `latent`.
 
     This is one EM step with no structure. It gives plain PCA when curves are complete and precise, and
     stays close to the model when they are sparse. As n - 1 does in a sample variance, the divisor allows
     for what the mean and the effects take.
     """
-    design, at, factor = state.design, state.derivatives, state.covariance.factor
-    n, learned, centred = len(latent), factor.T @ at.precision @ factor, latent - latent.mean(axis=0)
+    design, at, factor = state.design, state.derivatives, state.covariance.levels[level].factor
+    n, learned, centred = len(latent), factor.T @ at.precision[level] @ factor, latent - latent.mean(axis=0)
     whole = n * np.eye(len(learned))
-    by_fixed = 2 * factor.T @ at.by_matrix @ factor - latent.T @ latent + learned
+    by_fixed = 2 * factor.T @ at.by_matrix[level] @ factor - latent.T @ latent + learned
     of_mean = state.likelihood.marginal.products[design.mean, :-1] @ state.likelihood.fixed_root
     shared = (design.lift @ factor).T @ of_mean
-    divisors, turn = np.linalg.eigh(whole - by_fixed - (learned - shared @ shared.T) / n)
+    divisors, turn = np.linalg.eigh(
+        whole - by_fixed - (factor.T @ at.precision[-1] @ factor - shared @ shared.T) / n
+    )
     return turn / np.sqrt(divisors.clip(1)) @ turn.T @ root(centred.T @ centred + whole - learned)
 
 

@@ -2,13 +2,14 @@
 if a cheap test shows that it is not worth fitting."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from scipy import linalg
 
 from fdastats._types import Floats
 from fdastats.likelihood import knots
-from fdastats.likelihood.covariance import Covariance, Loadings, Serial
+from fdastats.likelihood.covariance import Serial
 from fdastats.likelihood.design import Design, lift
 from fdastats.likelihood.evidence import ROUGH, TRIAL_STEPS, evidence, is_better, settled
 from fdastats.likelihood.linear import Cholesky
@@ -24,9 +25,9 @@ _PROMISING, _CERTAIN = 1.8, 3.0  # standard errors of a serial variance
 _LEAST_GAIN, _SURE_GAIN, _HOPELESS = 5, 40, -6  # in log-likelihood
 
 
-def most_rank(design: Design) -> int:
+def most_rank(design: Design, level: int) -> int:
     """With a loading for every distinct time, nothing would be left to tell the noise by."""
-    return min(MOST_RANK, len(design.sample.distinct_times) - 1, design.sample.n_subjects - 1)
+    return min(MOST_RANK, len(design.sample.distinct_times) - 1, design.sample.level_sizes[level] - 1)
 
 
 def finer_mean(state: State) -> State | None:
@@ -49,7 +50,7 @@ def finer_curves(state: State) -> State | None:
     basis = knots.split(design.basis, halvings)
     mean_basis = knots.spaced(basis, np.r_[basis.breaks, design.mean_basis.breaks])
     serial = replace(old.serial, kernels=serial_kernels(basis, old.serial.kinds))
-    lifted = Covariance(Loadings(old.loadings.values @ lift(design.basis, basis).T), serial, old.noise)
+    lifted = replace(old.with_loadings(old.loadings.values @ lift(design.basis, basis).T), serial=serial)
     finer = replace(design, basis=basis, mean_basis=basis if len(basis) == len(mean_basis) else mean_basis)
     of_mean = state.mean_prior if len(mean_basis) == len(design.mean_basis) else None
     return settled(tuned(finer, lifted, of_mean, state.steps))
@@ -57,10 +58,11 @@ def finer_curves(state: State) -> State | None:
 
 def with_serial(state: State) -> State | None:
     """Bring in the serial term with the greatest score test, if that is clear of chance."""
-    old, kinds = state.covariance, tuple(range(len(SERIAL)))
+    old = state.covariance
+    levels, kinds = zip(*product(range(old.n_levels), range(len(SERIAL))))
     values = np.zeros(len(kinds))
-    values[list(old.serial.kinds)] = old.serial.values
-    every = replace(old, serial=Serial(values, kinds, serial_kernels(state.design.basis, kinds)))
+    values[len(SERIAL) * old.serial.level + np.array(old.serial.kinds, np.intp)] = old.serial.values
+    every = replace(old, serial=Serial(values, kinds, serial_kernels(state.design.basis, kinds), levels))
     at, absent = state.likelihood.differentiate(every), np.zeros(len(every.vector), bool)
     absent[every.places["serial"]] = values == 0
     curvature, own = state.curvature(at.information), at.information.diagonal()[absent]
@@ -93,24 +95,32 @@ def without_serial(state: State) -> State | None:
 def fewer(state: State) -> State | None:
     """Take out the loading that adds least to the likelihood, unless it is far too large to be chance."""
     loadings, information = state.covariance.loadings.values, state.derivatives.information
-    n = state.design.sample.n_subjects
-    learned = [np.sqrt(row @ information[at, at] @ row / (2 * n)) for row, at in zip(loadings, state.blocks)]
-    share = min(learned, default=1)  # of its score's variance, that a subject's visits explain
-    if (
-        share >= 1 or -n * (np.log1p(-share) + share) / 2 > _SURE_GAIN
-    ):  # about the log-likelihood that it adds
+    squares = np.array([row @ information[at, at] @ row for row, at in zip(loadings, state.blocks)])
+    shares = np.sqrt(squares / (2 * state.counts)).clip(
+        max=1 - 1e-16
+    )  # of scores' variances, that visits explain
+    gains = -state.counts * (np.log1p(-shares) + shares) / 2  # about the log-likelihood that each adds
+    if state.covariance.n_levels > 1:  # the user asked for both levels, so each keeps its last term
+        alone = np.array([own.rank + len(own.serial.kinds) == 1 for own in state.covariance.levels])
+        gains[alone[state.covariance.loadings.level]] = np.inf
+    if gains.min(initial=np.inf) > _SURE_GAIN:
         return None
-    k = int(np.argmin(learned))
-    kept = state.covariance.with_loadings(np.delete(loadings, k, axis=0))
+    k = int(np.argmin(gains))
+    kept = replace(state.covariance, loadings=state.covariance.loadings.only(np.arange(len(gains)) != k))
     return _trial(state, state.moved(kept, state.priors[:k] + state.priors[k + 1 :]))
 
 
-def one_more(state: State) -> State | None:
+def one_more(state: State, level: int = 0) -> State | None:
     """Add a loading along the smooth direction in which the likelihood rises fastest."""
-    if state.covariance.rank >= most_rank(state.design):
+    if state.covariance.levels[level].rank >= most_rank(state.design, level):
         return None
-    grown = _grown(state, np.empty(0), least_gain=min(_LEAST_GAIN, state.design.sample.n_subjects / 8))
+    grown = _grown(state, np.empty(0), min(_LEAST_GAIN, state.design.sample.level_sizes[level] / 8), level)
     return grown and _trial(state, grown)
+
+
+def one_more_shared(state: State) -> State | None:
+    """The same for the clusters of nested curves."""
+    return one_more(state, 1) if state.covariance.n_levels > 1 else None
 
 
 def with_constant_noise(state: State) -> State | None:
@@ -140,31 +150,31 @@ def padded(state: State, rank: int) -> State:
     return state
 
 
-def steepest(state: State, matrix: Floats, apart: Floats) -> Floats:
+def steepest(state: State, matrix: Floats, apart: Floats, level: int = 0) -> Floats:
     """The smooth function with the largest quadratic form, for what the visits tell of it, among those
     whose coefficients are orthogonal to the rows of `apart`."""
     space = Cholesky.of(process(state.design.basis, matern52, 0.2)).lower
     space = space @ linalg.null_space(apart @ space) if len(apart) else space
-    seen = space.T @ state.derivatives.precision @ space
+    seen = space.T @ state.derivatives.precision[level] @ space
     white = (
         Cholesky.of(
-            seen + np.eye(len(seen)) * np.trace(seen) / (10 * state.design.sample.n_subjects)
+            seen + np.eye(len(seen)) * np.trace(seen) / (10 * state.design.sample.level_sizes[level])
         ).whitener
         @ space.T
     )
     return white.T @ np.linalg.eigh(white @ matrix @ white.T)[1][:, -1]
 
 
-def _grown(state: State, apart: Floats, least_gain: float) -> State | None:
+def _grown(state: State, apart: Floats, least_gain: float, level: int = 0) -> State | None:
     """One more loading along the `steepest` direction, at the size that one scoring step gives it."""
     old, at, design = state.covariance, state.derivatives, state.design
-    n, direction = design.sample.n_subjects, steepest(state, at.by_matrix, apart)
-    rise, weight = direction @ at.by_matrix @ direction, direction @ at.precision @ direction
+    n, direction = design.sample.level_sizes[level], steepest(state, at.by_matrix[level], apart, level)
+    rise, weight = direction @ at.by_matrix[level] @ direction, direction @ at.precision[level] @ direction
     if not min(rise, weight) > 0 or n * (rise / weight) ** 2 < least_gain:  # a bound on the gain
         return None
     largest = 1 / np.sqrt(direction @ design.gram @ direction)  # the values' own variance
-    loadings = np.vstack([old.loadings.values, direction * min(np.sqrt(2 * n * rise) / weight, largest)])
-    grown = state.moved(old.with_loadings(loadings))
+    loadings = old.loadings.plus(direction * min(np.sqrt(2 * n * rise) / weight, largest), level)
+    grown = state.moved(replace(old, loadings=loadings))
     return replace(grown, priors=[*state.priors, loading_prior(grown, old.rank)])
 
 

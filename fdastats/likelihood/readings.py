@@ -23,7 +23,8 @@ def latent_model(state: State) -> LatentModel:
         np.zeros(design.sample.covariates.shape[1]),
     )
     loadings = Spline(design.basis, state.covariance.factor)
-    return LatentModel(fixed.mean, fixed.effects, centre, loadings, family, fixed.varying)
+    shared = sum(level.factor.shape[1] for level in state.covariance.levels[1:])
+    return LatentModel(fixed.mean, fixed.effects, centre, loadings, family, fixed.varying, shared)
 
 
 def _over(state: State, work: Callable[[slice, Readings], Any]) -> list[Any]:

@@ -4,15 +4,16 @@ The fixed coefficients are integrated out under their prior, so variances allow 
 that the mean and the covariates take. V is the covariance of a subject's readings, and M = Z' V^-1 Z.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fdastats._runtime import added, each
 from fdastats._types import Floats
 from fdastats.components.posterior import Posterior
-from fdastats.likelihood.covariance import Covariance
+from fdastats.likelihood import nested
+from fdastats.likelihood.covariance import Covariance, Derivatives
 from fdastats.likelihood.design import Design, Piece, Sums
 from fdastats.likelihood.linear import Cholesky
 
@@ -31,12 +32,15 @@ class Marginal:
     """
 
     def __init__(self, design: Design, covariance: Covariance) -> None:
-        self.design, self.covariance, self._kept = design, covariance, dict[int, Solved]()
+        self.design, self.covariance, self._kept = design, covariance, dict[int, Any]()
 
         def of_piece(piece: Piece) -> tuple[Floats, float]:
-            sums, _, posteriors = solved = self.solve(piece)
+            solved = self.solve(piece)
             if piece.kept:
                 self._kept[id(piece)] = solved
+            if isinstance(solved, nested.Eliminated):
+                return solved.explained, solved.log_det
+            sums, _, posteriors = solved
             explained = np.zeros_like(design.total)
             for posterior in posteriors:
                 rows = posterior.whitened.reshape(-1, width := posterior.whitened.shape[2])
@@ -47,43 +51,21 @@ class Marginal:
         self.products = design.total / covariance.sigma2 - explained
         self.log_det = log_det + design.count * np.log(covariance.sigma2) + design.log_variances
 
-    def solve(self, piece: Piece) -> Solved:
-        """A piece's sums, its Z'WZF over the noise variance, and the posteriors given its columns."""
+    def solve(self, piece: Piece) -> Any:
+        """A piece's sums, its Z'WZF over the noise variance, and the posteriors given its columns.
+
+        For nested curves, what eliminating them leaves.
+        """
         if id(piece) in self._kept:
             return self._kept[id(piece)]
+        if piece.clusters is not None:
+            return nested.Eliminated.of(piece.sums(), piece.clusters, self.covariance)
         sums, factor = piece.sums(), self.covariance.factor
         scaled = factor / self.covariance.sigma2
         loaded = (sums.gram.reshape(-1, len(factor)) @ scaled).reshape(len(sums.gram), *factor.shape)
         averages, *departures = ((scaled.T @ cross, index) for cross, index in sums.crosses)
         first = Posterior.of(factor.T @ loaded, *averages)
         return sums, loaded, [first, *(first.given(*other) for other in departures)]
-
-
-@dataclass(frozen=True)
-class Derivatives:
-    """Of the restricted log-likelihood.
-
-    Attributes
-    ----------
-    gradient, information : array
-        Of the covariance's `vector`.
-    by_matrix : array
-        The gradient with respect to the covariance of the subjects' coefficients.
-    precision, noise_precision : array
-        The sums over subjects of M, and of minus its derivative in log(sigma2).
-    lost : float
-        The subjects' worth of information on the covariance that the fixed coefficients take.
-    kurtosis : array
-        Of the subjects' scores on each loading.
-    """
-
-    gradient: Floats
-    information: Floats
-    by_matrix: Floats
-    precision: Floats
-    noise_precision: Floats
-    lost: float
-    kurtosis: Floats
 
 
 class Restricted:
@@ -119,43 +101,39 @@ class Restricted:
         design, products, sigma2 = self.marginal.design, self.marginal.products, covariance.sigma2
         to_residuals = np.append(-self.fixed, 1)
         spread = np.pad(self.fixed_root @ self.fixed_root.T, (0, 1))
+        squared = to_residuals @ products @ to_residuals + np.vdot(spread, products)
+        if covariance.n_levels > 1:
+            columns = np.column_stack([to_residuals, np.pad(self.fixed_root, ((0, 1), (0, 0)))])
+            totals = added(
+                each(lambda piece: self.marginal.solve(piece).totals(covariance, columns), design.pieces)
+            )
+            return nested.derivatives(totals, covariance, design, squared)
         parts = added(
             each(
                 lambda piece: _sums(self.marginal.solve(piece), covariance, to_residuals, spread),
                 design.pieces,
             )
         )
-        outer, of_fixed, squares, traces, precision, explained, among, sandwiches, moments = parts
+        outer, of_fixed, squares, traces, precision, explained, among, moments = parts
 
         # The fixed coefficients' error adds to the residuals' outer products. It is needed in F's span only.
         factor = self.marginal.covariance.factor
         values, vectors = np.linalg.eigh(factor.T @ of_fixed)
         kept = values > 1e-9
         half = of_fixed @ vectors[:, kept] / np.sqrt(values[kept])
-        by_matrix = (outer + half @ half.T - precision) / 2
-        noise = to_residuals @ products @ to_residuals + np.vdot(spread, products) - squares - values.sum()
+        by_matrix = (outer + half @ half.T - precision)[None] / 2
+        noise = squared - squares - values.sum()
         spare = design.count - design.sample.n_subjects * factor.shape[1]
         gradient = covariance.gradient(by_matrix, (noise - spare - traces[0]) / (2 * sigma2))
 
         # The information between changes D and E of the coefficients' covariance is trace(M D M E) / 2.
-        places, information = covariance.places, np.zeros((len(gradient),) * 2)
-        information[places["loadings"], places["loadings"]] = among
-        rows = [covariance.gradient(sandwich / 2, 0) for sandwich in sandwiches]
-        information[places["serial"]] = np.reshape(rows, (len(rows), len(gradient)))
-        information[:, places["serial"]] = information[places["serial"]].T
-        of_noise = covariance.gradient(
-            (precision - explained) / (2 * sigma2), (spare + traces[1]) / (2 * sigma2**2)
+        information, of_noise = np.pad(among, (0, 1)), (precision - explained)[None]
+        information[-1] = information[:, -1] = covariance.gradient(
+            of_noise / (2 * sigma2), (spare + traces[1]) / (2 * sigma2**2)
         )
-        information[places["noise"]], information[:, places["noise"]] = of_noise, of_noise[:, None]
-        return Derivatives(
-            gradient,
-            information,
-            by_matrix,
-            precision,
-            precision - explained,
-            values.max(initial=0),
-            design.sample.n_subjects * moments[1] / (moments[0] ** 2 + 1e-300),
-        )
+        kurtosis = design.sample.n_subjects * moments[1] / (moments[0] ** 2 + 1e-300)
+        lost = np.array([values.max(initial=0)])
+        return Derivatives(gradient, information, by_matrix, precision[None], of_noise, lost, kurtosis)
 
 
 def _sums(solved: Solved, covariance: Covariance, to_residuals: Floats, spread: Floats) -> tuple[Floats, ...]:
@@ -193,16 +171,6 @@ def _sums(solved: Solved, covariance: Covariance, to_residuals: Floats, spread: 
     turned = ((half @ root) * weights).swapaxes(1, 2).reshape(-1, size)  # the rows of F'M
     inner *= weights  # every product below has two factors of M
 
-    loadings, stacked, n = covariance.loadings.values, inner.reshape(-1, size), len(inner)
-    count = len(loadings)
-    applied = (stacked @ loadings.T).reshape(n, size, count)
-    reduced, flat = (loadings @ applied).reshape(n, count**2), applied.reshape(n, size * count)
-    straight = (reduced.T @ inner.reshape(n, size**2)).reshape(count, count, size, size).transpose(0, 2, 1, 3)
-    swapped = (flat.T @ flat).reshape(size, count, size, count).transpose(3, 0, 1, 2)
-    among = (straight + swapped).reshape(count * size, count * size)
-    sandwiches = np.array(
-        [stacked.T @ (kernel @ inner).reshape(-1, size) for kernel in covariance.serial.kernels]
-    )
     return (
         outer,
         of_fixed,
@@ -210,7 +178,6 @@ def _sums(solved: Solved, covariance: Covariance, to_residuals: Floats, spread: 
         traces,
         precision,
         turned.T @ turned,
-        among,
-        sandwiches,
+        covariance.information(inner),
         moments,
     )

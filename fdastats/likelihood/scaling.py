@@ -1,6 +1,6 @@
 """From the user's units to standardised values and covariates, and back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Scaling:
 
     def apply(self, sample: Sample) -> Sample:
         covariates = (sample.covariates - self.covariate_means) @ self.whitener
-        return Sample(sample.time, (sample.value - self.centre) / self.scale, covariates, sample.starts)
+        return replace(sample, value=(sample.value - self.centre) / self.scale, covariates=covariates)
 
     def in_units(self, fixed: Fixed, centred: bool = False) -> Fixed:
         """The fixed part for standardised rows in the user's units, less the values' mean if `centred`."""
@@ -61,4 +61,6 @@ class Scaling:
             model.loadings.like(self.scale * model.loadings.coefficients),
         )
         family = model.family.scaled(self.scale)
-        return LatentModel(fixed.mean, fixed.effects, self.covariate_means, loadings, family, fixed.varying)
+        return LatentModel(
+            fixed.mean, fixed.effects, self.covariate_means, loadings, family, fixed.varying, model.shared
+        )

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fdastats._types import Floats
+from fdastats._types import Floats, Ints
 from fdastats.components.family import Gaussian
-from fdastats.likelihood.covariance import Covariance
+from fdastats.likelihood.covariance import Covariance, Derivatives
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.priors import Prior
-from fdastats.likelihood.restricted import Derivatives, Marginal, Restricted
+from fdastats.likelihood.restricted import Marginal, Restricted
 
 MOST_STEPS = 100
 _NEGLIGIBLE = 0.25  # a gain in log-likelihood that moves no estimate by as much as its standard error
@@ -73,6 +73,11 @@ class State:
         return self.likelihood.value - penalty + self.absorbed * np.log(self.covariance.sigma2) / 2
 
     @property
+    def counts(self) -> Ints:
+        """For each loading, the number of its scores."""
+        return np.array(self.design.sample.level_sizes)[self.covariance.loadings.level]
+
+    @property
     def blocks(self) -> list[slice]:
         """Where each loading's coefficients stand among the covariance's parameters."""
         size, first = len(self.design.basis), self.covariance.places["loadings"].start
@@ -94,7 +99,10 @@ class State:
     def rotations(self, size: int) -> Floats:
         """The directions that rotate the loadings, which leaves the likelihood as it is. No step takes them."""
         loadings = self.covariance.loadings.values
-        duals, (first, second) = loadings @ self.design.gram, np.triu_indices(len(loadings), 1)
+        duals, (first, second) = (
+            loadings @ self.design.gram,
+            np.nonzero(np.triu(self.covariance.loadings.alike, 1)),
+        )
         squares = np.einsum("ka,ka->k", loadings, duals) + 1e-300
         weight = 1 / (squares[first] + squares[second])[:, None]
         pairs, rows = np.zeros((len(first), *loadings.shape)), np.zeros((len(first), size))
@@ -116,8 +124,8 @@ class State:
         covariance, gradient, curvature = self.covariance, self.derivatives.gradient.copy(), self.curvature()
         # A loading's information vanishes with it; the curvature that holds it at zero is this term.
         values, vectors = np.linalg.eigh(-2 * self.derivatives.by_matrix)
-        holding = (vectors * values.clip(0)) @ vectors.T
-        for block, prior, row in zip(self.blocks, self.priors, covariance.loadings.values):
+        holdings = ((vectors * values.clip(0)[:, None]) @ vectors.swapaxes(1, 2))[covariance.loadings.level]
+        for block, prior, row, holding in zip(self.blocks, self.priors, covariance.loadings.values, holdings):
             gradient[block] -= prior.gradient(row)
             curvature[block, block] += holding
         gradient[covariance.places["noise"]] += self.absorbed / (2 * covariance.sigma2)
@@ -157,7 +165,8 @@ class State:
         old = self.covariance
         loadings = old.loadings.values
         change, duals = old.at(step).loadings.values, loadings @ self.design.gram
-        mixing = Cholesky.of(duals @ loadings.T).solve(duals @ change.T).T.clip(-2, 2)
+        alike = old.loadings.alike
+        mixing = Cholesky.of(duals @ loadings.T * alike).solve(duals @ change.T * alike).T.clip(-2, 2)
 
         def at(length: float, mixing: Floats) -> State:
             moved = loadings + length * (change - mixing @ loadings)
@@ -181,8 +190,10 @@ class State:
         """The state whose objective allows, as REML does for the mean, for the noise that the loadings absorb:
         their effective degrees of freedom, in the share of their information that noise limits."""
         at, total = self.derivatives, 0.0
-        for block, prior, row in zip(self.blocks, self.priors, self.covariance.loadings.values):
-            learned = row @ at.precision @ row / self.design.sample.n_subjects
+        loadings = self.covariance.loadings
+        for block, prior, row, level, n in zip(
+            self.blocks, self.priors, loadings.values, loadings.level, self.counts
+        ):
             factor = Cholesky.of(at.information[block, block] + prior.precision)
-            total += learned * np.trace(factor.solve(at.noise_precision))
+            total += row @ at.precision[level] @ row / n * np.trace(factor.solve(at.noise_precision[level]))
         return replace(self, absorbed=min(total, self.design.count / 4))

@@ -19,6 +19,7 @@ from fdastats.likelihood.smoothness import mean_prior, tuned
 TOLERANCE = 5e-3  # of the final log-likelihood
 _MOVES = (
     moves.one_more,
+    moves.one_more_shared,
     moves.finer_curves,
     moves.with_serial,
     moves.fewer,
@@ -39,46 +40,55 @@ def first_state(design: Design, rounding: float, screens: int = _MOST_SCREENS) -
 
     The noise variance stays above that of the values' `rounding`, which a model could otherwise fit exactly.
     """
-    size, sample = len(design.basis), design.sample
+    size, sample, levels = len(design.basis), design.sample, list(range(len(design.sample.level_sizes)))
     nothing = Serial(np.empty(0), (), np.empty((0, size, size)))
-    covariance = Covariance(Loadings(np.empty((0, size))), nothing, Noise(np.ones(1), 0))
+    covariance = Covariance(Loadings(np.empty((0, size))), nothing, Noise(np.ones(1), 0), len(levels))
     of_mean = mean_prior(marginal := Marginal(design, covariance))
     to_residuals = np.append(-Restricted(marginal, of_mean.root).fixed, 1)
     variance = max(to_residuals @ design.total @ to_residuals / design.count, _LEAST_NOISE[0])
     floor = max(_LEAST_NOISE[0] * variance, _LEAST_NOISE[1], min(rounding, variance / 4))
-    matrix, own = (
-        variance * (1 + process(design.basis, matern52, 0.25)) / 3,
-        Noise(np.array([variance / 3]), floor),
+    matrices = np.array(
+        [variance * (1 + process(design.basis, matern52, 0.25)) / (3 * len(levels))] * len(levels)
     )
+    own = Noise(np.array([variance / 3]), floor)
+
+    def unstructured(design: Design) -> Restricted:
+        terms = replace(covariance, serial=nothing.plus(np.ones(len(levels)), matrices, levels), noise=own)
+        return Restricted(Marginal(design, terms), of_mean.root[design.curves, design.curves])
 
     some = design
-    if sample.n_subjects > _START_SUBJECTS:  # with the effects taken out, since some levels may be missing
+    if sample.n_subjects > _START_SUBJECTS and sample.clusters is None:
+        # The effects are taken out, since some levels of a factor may be missing.
         subjects = SubjectOrder.of(sample).spread(_START_SUBJECTS)
         value = sample.value - design.fixed(-to_residuals[:-1]).offsets(sample.time, sample.covariates)
         adjusted = replace(sample, value=value, covariates=sample.covariates[:, :0])
         trust = sample.with_values(design.trust).take(subjects).value
         some = replace(design, sample=adjusted.take(subjects), trust=trust, varying=())
-    elif design.family.gross and screens:
+    elif sample.n_subjects <= _START_SUBJECTS and design.family.gross and screens:
         # With few subjects, a loading could take up a gross error and hide it. This rigid model cannot.
-        broad = Covariance(covariance.loadings, Serial(np.ones(1), (0,), matrix[None]), own)
-        rigid = State(Restricted(Marginal(design, broad), of_mean.root), of_mean, [])
-        if (suspects := noise.suspects(rigid, design.family.gross.step)).any():
+        suspects = noise.suspects(State(unstructured(design), of_mean, []), design.family.gross.step)
+        if suspects.any():
             return first_state(replace(design, trust=design.trust * ~suspects), rounding, screens - 1)
+    counts = np.array(some.sample.level_sizes)
     for _ in range(_START_STEPS):
-        covariance = Covariance(covariance.loadings, Serial(np.ones(1), (0,), matrix[None]), own)
-        at = Restricted(Marginal(some, covariance), of_mean.root[some.curves, some.curves]).differentiate(
-            replace(covariance, serial=nothing)
+        at = unstructured(some).derivatives
+        matrices = matrices + 2 * matrices @ at.by_matrix @ matrices / counts[:, None, None]
+        own = replace(
+            own, values=np.maximum(own.values + at.gradient[-1] / at.information[-1, -1], own.lowest)
         )
-        matrix = matrix + 2 * matrix @ at.by_matrix @ matrix / some.sample.n_subjects
-        own = replace(own, values=np.maximum(own.values + at.gradient / at.information[0], own.lowest))
 
     # Spare loadings would take up gross errors and changing noise, and are hard to remove. So few are kept.
-    values, vectors = linalg.eigh(design.gram @ matrix @ design.gram, design.gram)
-    loadings = (vectors * np.sqrt(values.clip(0))).T[::-1]
-    learned = np.einsum("ka,ab,kb->k", loadings, at.precision, loadings) / some.sample.n_subjects
-    most = min(moves.MOST_RANK // 2, moves.most_rank(design), max(int(np.median(sample.visits)) // 3, 1))
-    loadings = loadings[np.r_[True, learned[1:] > _WELL_MEASURED]][:most]
-    return settled(tuned(design, Covariance(Loadings(loadings), nothing, own)), with_mean=True)
+    kept = covariance.loadings
+    for level in levels:
+        values, vectors = linalg.eigh(design.gram @ matrices[level] @ design.gram, design.gram)
+        loadings = (vectors * np.sqrt(values.clip(0))).T[::-1]
+        learned = np.einsum("ka,ab,kb->k", loadings, at.precision[level], loadings) / counts[level]
+        most = min(
+            moves.MOST_RANK // 2, moves.most_rank(design, level), max(int(np.median(sample.visits)) // 3, 1)
+        )
+        for loading in loadings[np.r_[True, learned[1:] > _WELL_MEASURED]][:most]:
+            kept = kept.plus(loading, level)
+    return settled(tuned(design, replace(covariance, loadings=kept, noise=own)), with_mean=True)
 
 
 def best_model(state: State, changing_noise: bool) -> State:

@@ -32,8 +32,12 @@ def tuned(
 
     The `final` prior of the mean leaves it free along the loadings.
     """
-    loadings = covariance.loadings.values
-    loadings = np.linalg.eigh(loadings @ design.gram @ loadings.T)[1][:, ::-1].T @ loadings
+    loadings = covariance.loadings.values.copy()
+    for level, terms in enumerate(covariance.levels):
+        own = terms.loadings.values
+        loadings[covariance.loadings.level == level] = (
+            np.linalg.eigh(own @ design.gram @ own.T)[1][:, ::-1].T @ own
+        )
     serial = covariance.serial.only(covariance.serial.values > 0)
     marginal = Marginal(design, replace(covariance.with_loadings(loadings), serial=serial))
     of_mean = of_mean or mean_prior(marginal, final)
@@ -119,11 +123,12 @@ def _cycle(basis: BSpline, information: Floats, score: Floats, known: Floats) ->
 def loading_prior(state: State, k: int) -> Prior:
     """The best prior for loading k. Sampling mixes components, so a little of the others is cheap."""
     at, block, loadings = state.derivatives, state.blocks[k], state.covariance.loadings.values
-    information, own, others = at.information[block, block], loadings[k], np.delete(loadings, k, axis=0)
+    information, own = at.information[block, block], loadings[k]
+    others = loadings[state.covariance.loadings.alike[k] & (np.arange(len(loadings)) != k)]
     score, square = information @ own + at.gradient[block], own @ state.design.gram @ own
     # A quadratic understates the cost of shrinking a well-measured loading to nothing, so that is made up.
-    applied, n = information @ own, state.design.sample.n_subjects
-    learned = min(np.sqrt(own @ applied / (2 * n)), 1 - 1e-8)
+    applied, n = information @ own, state.counts[k]
+    learned = min(np.sqrt(max(own @ applied, 0) / (2 * n)), 1 - 1e-8)
     if (extra := n * (learned / (1 - learned) + np.log1p(-learned)) - own @ applied) > 0:
         scale = applied / (own @ applied)
         information, score = information + extra * np.outer(scale, scale), score + extra * scale

@@ -29,8 +29,9 @@ def outlier_table(
     sample = study.sample
     position = study.series(np.arange(sample.n_rows))
     position = position[np.isin(position, rows)]
+    labels = study.labels[np.searchsorted(sample.starts, rows, side="right") - 1]
     columns = {
-        "subject": study.labels[np.searchsorted(sample.starts, rows, side="right") - 1],
+        **dict(zip(["subject", "day"], map(labels.get_level_values, range(labels.nlevels)))),
         "time": axis.unit_times(sample.time[rows]),
         "value": sample.value[rows],
         "expected": expected,

@@ -54,6 +54,7 @@ class Design:
     span: float
     schedule: list[float]
     n_copies: int = 0
+    n_clusters: int | None = None
 
     @classmethod
     def of(cls, study: Study, axis: TimeAxis) -> "Design":
@@ -64,7 +65,14 @@ class Design:
         visits = np.quantile(sample.visits, [0, 0.5, 1]).tolist()
         counts = study.n_missing, study.n_outside
         return cls(
-            sample.n_rows, sample.n_subjects, visits, *counts, sample.longest_span, schedule, study.n_copies
+            sample.n_rows,
+            sample.n_subjects,
+            visits,
+            *counts,
+            sample.longest_span,
+            schedule,
+            study.n_copies,
+            *sample.level_sizes[1:],
         )
 
     def facts(self, reader: Reader) -> dict[str, Any]:
@@ -75,7 +83,12 @@ class Design:
             "Subject": reader.subject_name,
             "Domain": show_times(reader.axis, [reader.axis.low, reader.axis.high], " to "),
             "No. Observations": self.n_rows,
-            "No. Subjects": self.n_subjects,
+            "No. Subjects": self.n_clusters or self.n_subjects,
+            **(
+                {"Nested curves": day.name, "No. Curves": self.n_subjects}
+                if (day := reader.formula.day)
+                else {}
+            ),
             "Visits (min/median/max)": "/".join(f"{count:g}" for count in self.visits),
             "Rows dropped (missing)": self.n_missing,
             "Rows dropped (duplicates)": self.n_copies,

@@ -31,7 +31,9 @@ def read_groups(by: Any, labels: pd.Index, study: Study | None = None) -> pd.Ser
             )
         by = pd.Series(by, labels)
     by = pd.Series(by)
-    if by.index.name != labels.name and len(by) > len(labels):
+    if labels.nlevels > 1 and by.index.names == labels.names[:1]:  # days take their subject's group
+        by = by.reindex(labels.get_level_values(0)).set_axis(labels)
+    if by.index.names != labels.names and len(by) > len(labels):
         # A table's row numbers can look like subjects' labels, so they are never matched as such.
         if study is None or not study.index.isin(by.index).all():
             raise ValueError(

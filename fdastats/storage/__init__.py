@@ -23,7 +23,7 @@ from fdastats.basis.gross import GrossErrors
 from fdastats.basis.splines import CyclicSpline
 from fdastats.components.contrasts import Cosines, VaryingErrors
 from fdastats.components.eigenpairs import Components
-from fdastats.components.estimate import Options, Uncertainty
+from fdastats.components.estimate import Level, Options, Uncertainty
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid, Spline
 from fdastats.components.model import Fixed, LatentModel
@@ -157,7 +157,7 @@ register(options=Options, scores=Scores, uncertainty=Uncertainty, sandwich=Sandw
 register(local_estimate=LocalEstimate, smoothing=Smoothing, weighting=Weighting, rates=Rates)
 register(likelihood_estimate=LikelihoodEstimate, scaling=Scaling, prior=Prior, covariance=Covariance)
 register(gross_errors=GrossErrors, loadings=Loadings, serial=Serial, noise=Noise)
-register(fixed=Fixed, varying_errors=VaryingErrors, cosines=Cosines)
+register(level=Level, fixed=Fixed, varying_errors=VaryingErrors, cosines=Cosines)
 register(cyclic_basis=CyclicSpline, curves_pca=CurvesPCA, derivative_basis=Derivative)
 register(**{f"{name.lower()}_basis": getattr(basis, name) for name in basis.__all__ if name != "Basis"})
 define(

@@ -116,6 +116,8 @@ def results(data):
     varying = FPCA.from_formula("value ~ fpc(date, name) + varying(sex) + age", data).fit(grid=11)
     varying.remove_data()
     yield "fpca-varying-likelihood-removed", varying
+    nested = FPCA.from_formula("value ~ fpc(date, age/name, period='300D')", data).fit(grid=11)
+    yield "fpca-nested-likelihood-limits", nested
     model = Smooth.from_formula("value ~ curve(zoned, name)", data, basis.BSpline(6), weights="age")
     yield "smooth-zone", (smooth := model.fit())
     yield "curves-zone", smooth.curves.derivative()
@@ -158,6 +160,8 @@ def answers(name, result, rows):
         found |= {"bse": result.bse, "conf_int": result.conf_int()}
         found |= {"mean_band": result.bands(), "PC1_band": result.bands("PC1")}
         found["prediction_limits"] = result.get_prediction(rows).summary_frame()
+    if "nested" in name:
+        found |= {"icc": result.icc_limits(over_time=True), "scores of ages": result.level("age").scores}
     if "varying" in name:
         found |= {"effect_band": result.bands("sex[T.m]"), "tests": result.effect_tests}
         found |= {"groups": result.group_curves(), "curves": result.curves()}

@@ -139,7 +139,7 @@ def _unit_time(fit: Fit, time: Any, name: str) -> float:
 def linear_curve(fit: Fit, of_mean: float, centred: Floats) -> LinearCurve:
     """`of_mean` times the mean, plus the effects of a row of centred covariates. Only a fit with effect
     curves has the errors for the first."""
-    model, error, most_dof = fit.estimate.model, fit.uncertainty, max(len(fit.labels) - 1, 1)
+    model, error, most_dof = fit.estimate.model, fit.uncertainty, max(len(fit.subject_labels) - 1, 1)
     estimate, count = model.fixed.curve(of_mean, centred), len(model.effects)
     if (varying := error.varying) and (of_mean or centred[count:].any()):
         corrected, errors = varying.corrected.curve(of_mean, centred), varying.errors.curve(of_mean, centred)

@@ -39,7 +39,8 @@ def get_influence(self: "FPCAResults") -> Influence:
     """
     study, checks = self._fit.visits("get_influence()"), self._fit.checks
     table = pd.DataFrame(
-        {"distance": checks.distance, "df": study.sample.per_subject(checks.trust)}, study.labels
+        {"distance": checks.distance, "df": study.sample.per_cluster(study.sample.per_subject(checks.trust))},
+        self._fit.subject_labels,
     )
     table["pvalue"] = stats.chi2.sf(table["distance"], table["df"])
     return Influence(study.series(checks.studentized, "resid_studentized"), table)

@@ -13,7 +13,7 @@ from fdastats.components import prediction
 from fdastats.components.checks import Checks
 from fdastats.components.estimate import Estimate, Options, Uncertainty
 from fdastats.components.prediction import PredictionErrors, Scores
-from fdastats.data.labels import observed_positions
+from fdastats.data.labels import clusters_of, joined, observed_positions
 from fdastats.data.sample import Sample
 from fdastats.data.study import Reader, Study
 from fdastats.local_linear import fit as local_linear
@@ -73,6 +73,11 @@ class Fit:
     @property
     def sample(self) -> Sample:
         return self.visits("This").sample
+
+    @cached_property
+    def subject_labels(self) -> pd.Index:
+        """The independent units, which nested curves' labels begin with."""
+        return self.labels.unique(0) if self.reader.formula.day else self.labels
 
     @property
     def points(self) -> Floats:
@@ -136,7 +141,8 @@ class Fit:
     def local(self) -> "Fit | local_linear.LocalEstimate | str | None":
         """The paper's estimator on the same rows, or why there is none. None if this fit is it.
 
-        It has no effect curves. So with those, it is a bare estimate from the values less their effects.
+        It has no effect curves and no nesting. So with those, it is a bare estimate from the values less
+        their effects, with each curve as a subject.
         """
         if isinstance(self.estimate, local_linear.LocalEstimate):
             return None
@@ -144,11 +150,11 @@ class Fit:
         if obstacle := local_linear.obstacle(study.sample):
             return obstacle
         with threads(self.n_jobs):
-            if (model := self.estimate.model).varying:
+            if (model := self.estimate.model).varying or self.reader.formula.day:
                 rows = study.sample
                 value = rows.value - model.fixed.offsets(rows.time, rows.covariates - model.covariate_means)
                 return local_linear.fit(
-                    replace(rows, value=value, covariates=rows.covariates[:, :0]),
+                    replace(rows, value=value, covariates=rows.covariates[:, :0], clusters=None),
                     options,
                     local_linear.Smoothing(),
                 )
@@ -168,16 +174,14 @@ class Fit:
 
     def subjects(self, labels: pd.Index, observed: Any, with_covariance: bool) -> tuple[Scores, Floats]:
         """The scores of these subjects: from `observed` where it has their visits, or else from the fit."""
+        if self.reader.formula.day:
+            return self._days(labels, observed, with_covariance)
         known, new = self.labels.get_indexer(labels), np.full(len(labels), -1)
         if observed is not None:
             sample, new_labels = self.reader.visits(observed)
             new = observed_positions(new_labels, labels)
         if (unknown := (known < 0) & (new < 0)).any():
-            raise ValueError(
-                f"Subject {labels[unknown].tolist()[0]!r} has no usable visit in the fit, whose labels are like "
-                f"{self.labels[:1].tolist()[0]!r}. Pass its visits as observed=, or ask for the population "
-                'curve with which="mean".'
-            )
+            raise self._unknown(labels[unknown])
         scores, is_new, model = self.scores.take(known), new >= 0, self.estimate.model
         covariances = np.empty((len(labels) if with_covariance else 0, model.rank, model.rank))
         if is_new.any():
@@ -191,6 +195,50 @@ class Fit:
         elif with_covariance:
             covariances[~is_new] = self.covariances[known[~is_new]]
         return scores, covariances
+
+    def _days(self, labels: pd.MultiIndex, observed: Any, with_covariance: bool) -> tuple[Scores, Floats]:
+        """`subjects` for nested curves. An observed day joins its subject's others, and one with no visits
+        has what those say of the subject."""
+        model, subjects = self.estimate.model, labels.get_level_values(0)
+        sources = [(self.labels, self.scores.latent, lambda: self.covariances)]
+        if observed is not None:
+            sample, days = self.reader.visits(observed)
+            observed_positions(days.unique(0), subjects.unique())
+            others = np.flatnonzero(self.labels.isin(days.unique(0), level=0) & ~self.labels.isin(days))
+            if len(others):
+                study = self.visits("observed= for a known subject")
+                sample, days = joined([sample, study.sample.take(others)], days.append(self.labels[others]))
+            fresh = self.scores_of(sample, days, stacklevel=5).latent
+            sources.append((days, fresh, lambda: prediction.latent_covariances(sample, model)))
+        latent, found, own = (
+            np.zeros((len(labels), model.rank)),
+            np.zeros(len(labels), bool),
+            model.entries(0),
+        )
+        covariances = np.empty((len(labels) if with_covariance else 0, model.rank, model.rank))
+        for days, means, spreads in sources:
+            subject = days.unique(0).get_indexer(subjects)
+            rows = np.flatnonzero(subject >= 0)
+            day = days.get_indexer(labels[rows])
+            day, new = np.where(day < 0, clusters_of(days)[subject[rows]], day), rows[day < 0]
+            latent[rows], found[rows] = means[day], True
+            latent[new, own] = 0
+            if with_covariance:
+                covariances[rows] = spreads()[day]
+                covariances[new, own], covariances[new, :, own] = 0, 0
+                covariances[new, own, own] = np.eye(model.rank - model.shared)
+        if not found.all():
+            raise self._unknown(subjects[~found])
+        return Scores(
+            latent @ self.estimate.components.projection[:, : self.estimate.retained], latent
+        ), covariances
+
+    def _unknown(self, labels: pd.Index) -> ValueError:
+        return ValueError(
+            f"Subject {labels.tolist()[0]!r} has no usable visit in the fit, whose labels are like "
+            f"{self.subject_labels[:1].tolist()[0]!r}. Pass its visits as observed=, or ask for the population "
+            'curve with which="mean".'
+        )
 
     def without_visits(self) -> "Fit":
         """The fit with everything that its summary and prediction limits need, and no reading."""

@@ -40,12 +40,14 @@ class BootstrapResults:
     effect_curves: dict[str, pd.DataFrame]
     n_redrawn: int
     _estimates: pd.DataFrame
+    _n_effects: int
 
     @property
     def eigenvalues(self) -> pd.DataFrame:
-        """Replicates by components."""
-        names = list(self.eigenfunctions)
-        return self.params[[f"{name} Var" for name in names]].set_axis(names, axis=1)
+        """Replicates by components, which for nested curves are each level's."""
+        return self.params.iloc[:, self._n_effects : -1].rename(
+            columns=lambda name: name.removesuffix(" Var")
+        )
 
     @property
     def bse(self) -> pd.Series:
@@ -88,14 +90,10 @@ def bands(
     if one_of("what", what, [*own, *self.effect_curves.columns]) not in own:
         return self.effect(what).bands(alpha, simultaneous)
     error, points = self._fit.uncertainty, self._fit.points
-    if what == "mean":
-        estimate, corrected, errors = self.mean, error.mean(points), error.mean_errors(points)
-    else:
-        k, estimate = self.eigenvalues.index.get_loc(what), self.eigenfunctions[what]
-        corrected = error.eigenfunctions[k](points) / self._root_length
-        errors = error.eigenfunction_errors[k](points) / self._root_length
-    limits = band(estimate.to_numpy(), corrected, errors, error.dof, level(alpha), simultaneous)
-    return limits_frame(estimate, *limits)
+    if what != "mean":
+        return self._band(what, error.eigenfunctions, error.eigenfunction_errors, alpha, simultaneous)
+    curves = self.mean.to_numpy(), error.mean(points), error.mean_errors(points)
+    return limits_frame(self.mean, *band(*curves, error.dof, level(alpha), simultaneous))
 
 
 def bootstrap(self: "FPCAResults", reps: int = 200, rng: Any = None) -> BootstrapResults:
@@ -131,4 +129,5 @@ def bootstrap(self: "FPCAResults", reps: int = 200, rng: Any = None) -> Bootstra
         },
         redrawn,
         self.effect_curves.assign(**self.eigenfunctions, mean=self.mean),
+        self._n_effects,
     )

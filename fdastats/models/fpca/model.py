@@ -56,6 +56,8 @@ class FPCA(CurveModel):
         Covariates whose effects change over time, one row per visit.
     period : float or timedelta, optional
         Put time on a circle of this length. It starts at 0, at midnight on a Monday, or where `domain` does.
+    day : array_like, optional
+        Labels that tell a subject's several curves apart, such as days or sessions.
 
     See Also
     --------
@@ -82,8 +84,9 @@ class FPCA(CurveModel):
         domain: Any = None,
         varying: Any = None,
         period: Any = None,
+        day: Any = None,
     ) -> None:
-        self._read(*tables.from_arrays(endog, time, subject, exog, varying, period), missing, domain)
+        self._read(*tables.from_arrays(endog, time, subject, exog, varying, period, day), missing, domain)
 
     @classmethod
     def from_formula(
@@ -102,7 +105,7 @@ class FPCA(CurveModel):
         formula : str
             ``"value ~ fpc(time, subject)"``, with any patsy terms added as covariates. Those within
             ``varying(...)`` have effects that change over time. ``fpc(hour, subject, period=24)`` puts time on a
-            circle.
+            circle, and ``fpc(hour, subject/day)`` nests curves in subjects.
         data : DataFrame
         subset : array_like, optional
             One boolean per row, or the labels of the rows to use.
@@ -115,7 +118,13 @@ class FPCA(CurveModel):
 
     @classmethod
     def from_wide(
-        cls, frame: Any, domain: Any = None, exog: Any = None, varying: Any = None, period: Any = None
+        cls,
+        frame: Any,
+        domain: Any = None,
+        exog: Any = None,
+        varying: Any = None,
+        period: Any = None,
+        nested: bool = False,
     ) -> Self:
         """Make the model from a table of subjects by times, with NaN where a subject was not seen.
 
@@ -126,8 +135,10 @@ class FPCA(CurveModel):
             As in `FPCA`.
         exog, varying : array_like, optional
             As in `FPCA`, but with one row per subject. A pandas object is matched by its index.
+        nested : bool
+            Whether the rows are curves within subjects, with an index of (subject, day).
         """
-        return cls._from_wide(tables.Wide.read(frame), exog, varying, period, domain=domain)
+        return cls._from_wide(tables.Wide.read(frame, nested), exog, varying, period, domain=domain)
 
     def _prepare(self, study: Study, frame: pd.DataFrame, **options: Any) -> None:
         check_sample(study.sample, self._reader)
@@ -159,6 +170,7 @@ class FPCA(CurveModel):
             their products.
         n_components : int, float or {'aic', 'bic'}, optional
             A count, or a share of variance between 0 and 1. By default, as many as the data support.
+            For nested curves, it says how many each level reports.
         weighting : {'optimal', 'obs', 'subj'} or (Series, Series), default 'optimal'
             The weights that minimise the rates' variance terms, equal weight per visit, equal weight
             per subject, or your own (omega, nu) by subject, which the fit normalises.

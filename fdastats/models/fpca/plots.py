@@ -12,6 +12,7 @@ from fdastats.report import canvas, groups, plots
 from fdastats.report.limits import symmetric_limits
 
 if TYPE_CHECKING:
+    from fdastats.models.fpca.levels import ComponentResults
     from fdastats.models.fpca.results import FPCAResults
 
 _NO_COMPONENTS = "No components were retained"
@@ -79,7 +80,7 @@ def plot_groups(self: "FPCAResults", ax: Any = None, by: str | None = None, alph
 
 
 def plot_eigenfunctions(
-    self: "FPCAResults", ax: Any = None, components: Any = None, alpha: float = 0.05
+    self: "ComponentResults", ax: Any = None, components: Any = None, alpha: float = 0.05
 ) -> Any:
     """Eigenfunctions with pointwise bands: those named in `components`, or the first three."""
     ax = canvas.axes(ax)
@@ -95,7 +96,7 @@ def plot_eigenfunctions(
     return plots.titles(ax, "Eigenfunctions", "eigenfunction", self.grid)
 
 
-def plot_modes(self: "FPCAResults", ax: Any = None, component: str | int = "PC1") -> Any:
+def plot_modes(self: "ComponentResults", ax: Any = None, component: str | int = "PC1") -> Any:
     """The mean, plus and minus two standard deviations of one component."""
     ax = canvas.axes(ax)
     if not self.n_components:
@@ -108,20 +109,20 @@ def plot_modes(self: "FPCAResults", ax: Any = None, component: str | int = "PC1"
     )
 
 
-def plot_scree(self: "FPCAResults", ax: Any = None) -> Any:
+def plot_scree(self: "ComponentResults", ax: Any = None) -> Any:
     """The share of variance of each retained component and of the next few."""
-    ax, spectrum = canvas.axes(ax), self._fit.estimate.components.spectrum
+    ax, spectrum = canvas.axes(ax), self._level.components.spectrum
     plots.scree(ax, spectrum[: min(self.n_components + 3, 20)] / spectrum.sum(), self.n_components)
     return plots.titles(ax, "Scree", "variance explained (%)", "component")
 
 
-def plot_covariance(self: "FPCAResults", ax: Any = None) -> Any:
+def plot_covariance(self: "ComponentResults", ax: Any = None) -> Any:
     """The covariance surface."""
     plots.surface(ax := canvas.axes(ax), self.covariance, f"covariance of {self._fit.reader.value_name}")
     return plots.titles(ax, "Covariance")
 
 
-def plot_correlation(self: "FPCAResults", ax: Any = None) -> Any:
+def plot_correlation(self: "ComponentResults", ax: Any = None) -> Any:
     """The correlation surface of the retained components."""
     plots.surface(ax := canvas.axes(ax), self.correlation, f"correlation of {self._fit.reader.value_name}", 1)
     return plots.titles(ax, "Correlation")
@@ -183,7 +184,7 @@ def plot_curves(
 
 
 def plot_scores(
-    self: "FPCAResults", ax: Any = None, x: str | int = "PC1", y: str | int | None = None, by: Any = None
+    self: "ComponentResults", ax: Any = None, x: str | int = "PC1", y: str | int | None = None, by: Any = None
 ) -> Any:
     """The scores of component `x` against those of `y` (PC2), or a histogram if there is only one.
 
@@ -194,7 +195,7 @@ def plot_scores(
         plots.nothing_to_show(ax, _NO_COMPONENTS)
         return plots.titles(ax, "Scores")
     across = _component(self, x)
-    found = None if by is None else groups.read_groups(by, self._fit.labels, self._fit.study)
+    found = None if by is None else _groups(self, by)
     if self.n_components == 1 and y is None:
         if found is None:
             ax.hist(self.scores[across], bins="sturges", color=canvas.BLUE, edgecolor="white")
@@ -233,9 +234,17 @@ def plot_residuals(self: "FPCAResults", ax: Any = None) -> Any:
     return plots.residuals(canvas.axes(ax), times, sample.value - fit.fitted, fit.reader.value_name, is_gross)
 
 
-def _component(self: "FPCAResults", name: str | int) -> str:
+def _groups(self: "ComponentResults", by: Any) -> pd.Series:
+    """The group of each row of the scores."""
+    labels = self.scores.index
+    return groups.read_groups(
+        by, labels, self._fit.study if labels.nlevels == self._fit.labels.nlevels else None
+    )
+
+
+def _component(self: "ComponentResults", name: str | int) -> str:
     return one_of("component", f"PC{name}" if is_count(name) else name, self.eigenvalues.index)
 
 
-def _with_share(self: "FPCAResults", name: str) -> str:
+def _with_share(self: "ComponentResults", name: str) -> str:
     return f"{name} ({self.explained_variance_ratio[name]:.1%})"

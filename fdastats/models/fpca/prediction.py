@@ -32,7 +32,7 @@ def curves(self: "FPCAResults", times: Any = None, derivative: int = 0) -> pd.Da
     Returns
     -------
     DataFrame
-        Subjects by times.
+        Subjects by times. Nested curves have a row for each subject and day.
     """
     fit, axis = self._fit, self._fit.reader.axis
     if derivative:
@@ -114,7 +114,7 @@ def score_covariances(self: "FPCAResults", data: Any = None) -> pd.DataFrame:
         sample, labels = fit.reader.visits(data)
         latent = latent_covariances(sample, fit.estimate.model)
     projection = fit.estimate.components.projection[:, : len(names)] * self._root_length
-    index = pd.MultiIndex.from_product([labels, names])
+    index = pd.MultiIndex.from_product([labels.to_flat_index(), names])
     return pd.DataFrame((projection.T @ latent @ projection).reshape(len(index), len(names)), index, names)
 
 
@@ -127,7 +127,8 @@ def predict(self: "FPCAResults", exog: Any = None, observed: Any = None, which: 
         The time, subject and covariates of each row to predict. By default the rows of
         `observed`, or else those of the fit.
     observed : DataFrame, optional
-        The visits of new subjects. For a known subject they replace those of the fit.
+        The visits of new subjects. For a known subject they replace those of the fit; if nested,
+        those of the same days. A day with no visits, or rows with no day column, get the subject's usual curve.
     which : {'subject', 'mean'}
         Each subject's own curve, or the population's, which needs no subject column.
 

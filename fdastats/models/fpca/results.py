@@ -8,6 +8,7 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 
 from fdastats import storage
+from fdastats.components.estimate import Level
 from fdastats.components.prediction import Scores
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.models.base import CurveModel
@@ -16,6 +17,7 @@ from fdastats.models.fpca import (
     diagnostics,
     hypotheses,
     inference,
+    levels,
     paper,
     plots,
     prediction,
@@ -25,23 +27,26 @@ from fdastats.models.fpca import (
 from fdastats.models.fpca.fit import Fit
 
 
-class FPCAResults(storage.Saved, LikelihoodModelResults):
+class FPCAResults(levels.ComponentResults, storage.Saved, LikelihoodModelResults):
     """A fitted functional principal component analysis; see `FPCA.fit`.
 
     Everything is a labelled pandas object in the user's units. Components are named PC1, PC2, ...
     `params` lists the covariates' constant effects, then the eigenvalues, then the noise variance.
+    For nested curves it has the eigenvalues of each `level`, and the components here are those of both together.
     """
 
     model: CurveModel
 
     def __init__(self, model: CurveModel, fit: Fit) -> None:
-        # Estimators work on the unit interval. On a domain of length L, eigenvalues are L times theirs,
-        # and eigenfunctions and scores are theirs divided and multiplied by sqrt(L).
-        effects, length = fit.reader.formula.constant_names, fit.reader.axis.length
-        self._fit, self._n_effects, self._root_length = fit, len(effects), np.sqrt(length)
-        self._names = pd.Index([f"PC{k + 1}" for k in range(fit.estimate.retained)], dtype=str)
-        self._units = np.r_[np.ones(len(effects)), np.full(len(self._names), length), 1]
-        names = [*effects, *(f"{name} Var" for name in self._names), "Noise Var"]
+        self._describe(fit, Level(fit.estimate.components, fit.estimate.retained))
+        effects, prefixes = (
+            fit.reader.formula.constant_names,
+            [f"{name} " for name in levels.level_names(fit)] or [""],
+        )
+        own = zip(prefixes[::-1], fit.estimate.levels[::-1])
+        variances = [f"{prefix}{name} Var" for prefix, level in own for name in levels.component_names(level)]
+        self._n_effects, names = len(effects), [*effects, *variances, "Noise Var"]
+        self._units = np.r_[np.ones(len(effects)), np.full(len(variances), fit.reader.axis.length), 1]
         params = pd.Series(fit.estimate.params * self._units, names)
         super().__init__(model._for_results(names), params, scale=self.sigma2, use_t=True)
         del self.normalized_cov_params  # statsmodels' None would hide the property
@@ -72,6 +77,8 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
     )
     effect, contrast, group_curves = contrasts.effect, contrasts.contrast, contrasts.group_curves
 
+    level, icc, icc_limits = levels.level, property(levels.icc), levels.icc_limits
+
     summary = summary.summary
 
     outliers, noise_sd = cached_property(diagnostics.outliers), cached_property(diagnostics.noise_sd)
@@ -82,9 +89,7 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
     sigma2_estimates = cached_property(paper.sigma2_estimates)
 
     plot, plot_mean, plot_curves = plots.plot, plots.plot_mean, plots.plot_curves
-    plot_eigenfunctions, plot_modes = plots.plot_eigenfunctions, plots.plot_modes
-    plot_scree, plot_scores, plot_residuals = plots.plot_scree, plots.plot_scores, plots.plot_residuals
-    plot_covariance, plot_correlation = plots.plot_covariance, plots.plot_correlation
+    plot_residuals, plot_icc = plots.plot_residuals, levels.plot_icc
     plot_design, plot_cv = plots.plot_design, plots.plot_cv
     plot_effects, plot_groups = plots.plot_effects, plots.plot_groups
 
@@ -99,68 +104,14 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
         return self._fit.reader.axis.domain
 
     @property
-    def n_components(self) -> int:
-        """The number of components retained."""
-        return self._fit.estimate.retained
-
-    @property
     def n_subjects(self) -> int:
         """The number of subjects with a usable visit."""
-        return len(self._fit.labels)
+        return len(self._fit.subject_labels)
 
     @property
     def nobs(self) -> int:
         """The number of visits used."""
         return self._fit.sample.n_rows if self._fit.study else self._fit.design.n_rows
-
-    @cached_property
-    def grid(self) -> pd.Index:
-        """The times at which the curves are given."""
-        return self._fit.reader.axis.to_times(self._fit.times)
-
-    @cached_property
-    def mean(self) -> pd.Series:
-        """The mean curve, with covariates at their averages over the visits."""
-        return pd.Series(self._fit.estimate.model.mean(self._fit.points), self.grid, name="mean")
-
-    @cached_property
-    def covariance(self) -> pd.DataFrame:
-        """The covariance surface, before truncation to the retained components."""
-        components = self._fit.estimate.components
-        return pd.DataFrame(
-            components.covariance[components.grid.shown, components.grid.shown],
-            self.grid,
-            self.grid,
-            copy=True,
-        )
-
-    @cached_property
-    def correlation(self) -> pd.DataFrame:
-        """The correlation surface of the retained components; NaN where they have no variance."""
-        loadings = self.eigenfunctions * np.sqrt(self.eigenvalues)
-        loadings = loadings.div(np.sqrt((loadings**2).sum(axis=1)), axis=0)
-        return (
-            (loadings @ loadings.T).clip(-1, 1).where(np.full(self.covariance.shape, self.n_components > 0))
-        )
-
-    @cached_property
-    def eigenvalues(self) -> pd.Series:
-        """The variances of the scores, in value squared times time."""
-        return self.params.iloc[self._n_effects : -1].set_axis(self._names).rename("eigenvalue")
-
-    @cached_property
-    def eigenfunctions(self) -> pd.DataFrame:
-        """Grid by components, each with unit L2 norm."""
-        functions = self._fit.estimate.components.eigenfunctions[: self.n_components](self._fit.points)
-        return pd.DataFrame(functions / self._root_length, self.grid, self._names)
-
-    @cached_property
-    def explained_variance_ratio(self) -> pd.Series:
-        """Each retained eigenvalue's share of the whole positive spectrum."""
-        spectrum = self._fit.estimate.components.spectrum
-        return pd.Series(
-            spectrum[: self.n_components] / spectrum.sum(), self._names, name="explained_variance_ratio"
-        )
 
     @property
     def sigma2(self) -> float:
@@ -218,7 +169,7 @@ class FPCAResults(storage.Saved, LikelihoodModelResults):
     @cached_property
     def local_linear(self) -> "FPCAResults | None":
         """The paper's estimator on the same rows, computed on first use. None where it does not exist,
-        as with effects that vary."""
+        as with effects that vary or nested curves."""
         local = self._fit.local
         return self if local is None else FPCAResults(self.model, local) if isinstance(local, Fit) else None
 

@@ -10,6 +10,7 @@ from fdastats._options import is_count, level
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.local_linear.fit import LocalEstimate
 from fdastats.models.fpca import paper
+from fdastats.models.fpca.levels import ComponentResults, level_names
 from fdastats.report import estimators
 from fdastats.report.design import show_times
 from fdastats.report.summary import Section, Summary, show, term_names
@@ -63,8 +64,9 @@ def summary(
         method_facts, method_sections, notes = estimators.of_local_linear(
             fit.reader.axis, fit.design, estimate
         )
+    counts = " + ".join(str(own.retained) for own in estimate.levels[::-1])
     facts = fit.design.facts(fit.reader) | {"Method": self.method} | method_facts
-    facts |= {"Components": f"{self.n_components} ({_rank_rule(fit.options.n_components)})"}
+    facts |= {"Components": f"{counts} ({_rank_rule(fit.options.n_components)})"}
     facts |= {
         "Scores": fit.options.score_method,
         "Log-likelihood": self.llf,
@@ -86,8 +88,20 @@ def summary(
     if fit.estimate.model.varying:
         sections += _varying(self, alpha, list(limits.columns))
         notes = [*_stretch_notes(self, alpha), *notes]
-    if self.n_components:
-        sections.append(_components(self, table.iloc[first:-1]))
+    for name in level_names(fit)[::-1] or [""]:
+        own = self.level(name) if name else self
+        if own.n_components:
+            sections.append(_components(own, table.iloc[first : first + own.n_components], name))
+        first += own.n_components
+    if self.icc is not None:
+        shown = (
+            self.icc_limits(alpha)
+            .set_axis(["estimate", *limits.columns])
+            .rename(f"{fit.reader.subject_name}'s share")
+        )
+        sections.append(
+            Section("Intraclass correlation", shown.to_frame().T, dict.fromkeys(shown.index, ".3f"))
+        )
     others = self.sigma2_estimates.drop("likelihood")
     others = others if self.method == "local-linear" else others.add_suffix(" (local-linear)")
     noise = table.iloc[-1:].rename(columns={"coef": "sigma2"}).set_axis([_IN_USE])
@@ -139,12 +153,16 @@ def _stretch_notes(self: "FPCAResults", alpha: float) -> list[str]:
     ]
 
 
-def _components(self: "FPCAResults", table: pd.DataFrame) -> Section:
+def _components(self: ComponentResults, table: pd.DataFrame, level_name: str) -> Section:
     """Those that matter, or that were asked for, and then the rest as one row."""
     shares = self.explained_variance_ratio
     table = table.rename(columns={"coef": "eigenvalue"}).set_axis(shares.index)
     table = table.assign(explained=shares, cumulative=shares.cumsum())
-    if self.method == "likelihood" and (local := paper.estimate_of(self._fit)):
+    if (
+        self._fit.estimate.method == "likelihood"
+        and not level_name
+        and (local := paper.estimate_of(self._fit))
+    ):
         spectrum = local.components.spectrum[: len(table)] * self._fit.reader.axis.length
         table["local-linear"] = pd.Series(spectrum, shares.index[: len(spectrum)])
     count = int(np.clip((shares > _MATTERS).sum(), *_LISTED))
@@ -152,7 +170,11 @@ def _components(self: "FPCAResults", table: pd.DataFrame) -> Section:
         rest, table = table.iloc[count:], table.iloc[:count].copy()
         total = rest.filter(["eigenvalue", "explained"]).sum().to_dict() | {"cumulative": shares.sum()}
         table.loc[f"{rest.index[0]}-{len(shares)}"] = pd.Series(total)
-    return Section("Components", table, {"explained": ".1%", "cumulative": ".1%"})
+    return Section(
+        f"Components: {level_name}" if level_name else "Components",
+        table,
+        {"explained": ".1%", "cumulative": ".1%"},
+    )
 
 
 def _data_notes(self: "FPCAResults") -> list[str]:
@@ -183,8 +205,12 @@ def _comparison_notes(self: "FPCAResults") -> list[str]:
     if (local := paper.estimate_of(self._fit)) is None:
         return [f"The local-linear estimator and its rates are not given. {self._fit.local}"]
     notes = (
-        [] if self.local_linear else ["The local-linear figures are for the values less this fit's effects."]
+        []
+        if self.local_linear or not self._fit.reader.formula.names
+        else ["The local-linear figures are for the values less this fit's effects."]
     )
+    if day := self._fit.reader.formula.day:
+        notes.append(f"The local-linear figures count each {day.name} as a subject.")
     if self._fit.reader.axis.cyclic:
         notes.append("Time is on a circle, but the local-linear estimator does not join its ends.")
     if self._fit.uncertainty.selection < 0.01:

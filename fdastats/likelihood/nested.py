@@ -1,0 +1,142 @@
+"""The restricted likelihood of curves nested in clusters, such as days in people.
+
+Each day is eliminated first. Its M = Z' V^-1 Z and Z' V^-1 [X, values] then add up over the cluster, and
+stand where Z'WZ and Z'W [X, values] stood for the day. So time and memory are linear in the days.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fdastats._types import Floats, Ints
+from fdastats.components.posterior import Posterior
+from fdastats.likelihood.covariance import Covariance, Derivatives
+from fdastats.likelihood.design import Design, Sums
+
+
+@dataclass(frozen=True)
+class Eliminated:
+    """A run of clusters, with both levels' curves integrated out.
+
+    Attributes
+    ----------
+    precision, cross : array
+        By day: M and Z' V^-1 [X, values], given the cluster's curve.
+    root, whitened : array
+        By cluster: a root of its curve's posterior covariance, and what that turns into its posterior mean.
+    explained, log_det
+        As in `Marginal`.
+    sums, day
+        The days' sums, and their posteriors given the cluster's curve.
+    """
+
+    clusters: Ints
+    precision: Floats
+    cross: Floats
+    root: Floats
+    whitened: Floats
+    explained: Floats
+    log_det: float
+    sums: Sums
+    day: Posterior
+
+    @classmethod
+    def of(cls, sums: Sums, clusters: Ints, covariance: Covariance) -> "Eliminated":
+        ((cross, design),), (own, shared) = sums.crosses, (level.factor for level in covariance.levels)
+        gram, cross = sums.gram / covariance.sigma2, cross / covariance.sigma2
+        loaded = gram @ own
+        day = Posterior.of(own.T @ loaded, own.T @ cross, design)
+        half = loaded @ day.root.swapaxes(1, 2)
+        precision, cross = (gram - half @ half.swapaxes(1, 2))[design], cross - half[design] @ day.whitened
+        totals = (np.add.reduceat(x, clusters[:-1]) for x in (precision, cross))
+        cluster = Posterior.of(shared.T @ next(totals) @ shared, shared.T @ next(totals))
+        log_det = -2 * sum(
+            np.log(np.einsum("ijj->ij", x.root)).sum(axis=1)[x.design].sum() for x in (day, cluster)
+        )
+        rows = np.vstack([x.whitened.reshape(-1, cross.shape[2]) for x in (day, cluster)])
+        root = shared @ cluster.root.swapaxes(1, 2)
+        return cls(clusters, precision, cross, root, cluster.whitened, rows.T @ rows, log_det, sums, day)
+
+    def totals(self, covariance: Covariance, columns: Floats) -> tuple[Floats, ...]:
+        """These clusters' share of every sum that `derivatives` needs. The first of the `columns` turns
+        [X, values] into residuals, and the others into the errors of the fixed part."""
+        first, sizes = self.clusters[:-1], np.diff(self.clusters)
+        half = self.precision @ self.root.repeat(sizes, axis=0)
+        solved = (self.cross - half @ self.whitened.repeat(sizes, axis=0)) @ columns
+        scores = solved, np.add.reduceat(solved, first)
+        outer = np.array([np.tensordot(x, x, ([0, 2], [0, 2])) for x in scores])
+        of_residuals = np.array([x[:, :, 0].T @ x[:, :, 0] for x in scores])
+        moments, loadings = np.zeros((2, covariance.rank)), covariance.loadings
+        for level, x in enumerate(scores):
+            z = x[:, :, 0] @ loadings.values[loadings.level == level].T
+            moments[:, loadings.level == level] = (z**2).sum(axis=0), (z**4).sum(axis=0)
+
+        # Blocks of Z' V^-1 Z under the whole model: a day's own, minus its sum with the others, and a cluster's.
+        own = self.precision - half @ half.swapaxes(1, 2)
+        others = half @ (np.add.reduceat(half, first).repeat(sizes, axis=0) - half).swapaxes(1, 2)
+        across = own - others
+        whole = np.add.reduceat(across, first)
+        # Each other day is taken to be like their average, which is exact for two days or for equal designs.
+        others /= np.sqrt(np.maximum(sizes - 1, 1)).repeat(sizes)[:, None, None]
+        (lower, upper), (days, clusters) = (
+            covariance.levels,
+            (np.flatnonzero(covariance.level == k) for k in (0, 1)),
+        )
+        information, between_days = np.zeros((len(covariance.vector),) * 2), lower.information(others, lower)
+        information[np.ix_(days, days)] = lower.information(own) + (between_days + between_days.T) / 2
+        information[np.ix_(days, clusters)] = lower.information(across, upper)
+        information[np.ix_(clusters, days)] = information[np.ix_(days, clusters)].T
+        information[np.ix_(clusters, clusters)] = upper.information(whole)
+        precision = np.array([own.sum(axis=0), whole.sum(axis=0)])
+        return outer, of_residuals, precision, information, moments, *self._of_noise(covariance, half)
+
+    def _of_noise(self, covariance: Covariance, half: Floats) -> tuple[Floats, Floats]:
+        """Each level's sum of Z' V^-2 Z, times sigma2; and trace(V^-2) times its square, less the readings."""
+        first, sizes, factor = self.clusters[:-1], np.diff(self.clusters), covariance.levels[0].factor
+        gram, latent, root = (
+            self.sums.gram / covariance.sigma2,
+            self.day.covariance,
+            self.root.repeat(sizes, axis=0),
+        )
+        left = np.eye(len(factor)) - factor @ latent @ (
+            factor.T @ gram
+        )  # a day's V^-1 Z is W Z left / sigma2
+        squared = (left.swapaxes(1, 2) @ gram @ left)[self.day.design]
+        applied = squared @ root
+        cubed = np.vdot(left[self.day.design] @ root, applied)
+        inner = np.add.reduceat(root.swapaxes(1, 2) @ applied, first)
+
+        def through_cluster(half: Floats, applied: Floats, inner: Floats) -> Floats:
+            change = np.tensordot(half @ inner / 2 - applied, half, ([0, 2], [0, 2]))
+            return squared.sum(axis=0) + change + change.T
+
+        of_days = through_cluster(half, applied, inner.repeat(sizes, axis=0))
+        of_clusters = through_cluster(np.add.reduceat(half, first), np.add.reduceat(applied, first), inner)
+        trace = (
+            self.sums.counts @ ((latent**2).sum(axis=(1, 2)) - factor.shape[1]) - 2 * cubed + (inner**2).sum()
+        )
+        return np.array([of_days, of_clusters]), trace
+
+
+def derivatives(
+    totals: tuple[Floats, ...], covariance: Covariance, design: Design, squared: float
+) -> Derivatives:
+    """From the `Eliminated.totals` of all clusters, and the expected r' V^-1 r of the residuals."""
+    outer, of_residuals, precision, information, moments, of_noise, trace = totals
+    by_matrix, sigma2 = (outer - precision) / 2, covariance.sigma2
+    # Scaling every term at once scales V, so what the other terms leave of that is the noise's.
+    scaling = np.r_[covariance.loadings.values.ravel() / 2, covariance.serial.values, 0]
+    gradient = covariance.gradient(by_matrix, 0)
+    gradient[-1] = ((squared - design.count) / 2 - scaling @ gradient) / sigma2
+    information[-1] = information[:, -1] = covariance.gradient(
+        of_noise / (2 * sigma2), (design.count + trace) / (2 * sigma2**2)
+    )
+
+    of_fixed = (own.factor.T @ x @ own.factor for own, x in zip(covariance.levels, outer - of_residuals))
+    lost = np.array([np.linalg.eigvalsh(x).max(initial=0) for x in of_fixed])
+    kurtosis = (
+        np.array(design.sample.level_sizes)[covariance.loadings.level]
+        * moments[1]
+        / (moments[0] ** 2 + 1e-300)
+    )
+    return Derivatives(gradient, information, by_matrix, precision, of_noise, lost, kurtosis)
