@@ -59,26 +59,28 @@ def cautious_fit(state: State, wider: float) -> Restricted:
         @ (covariance.loadings.matrix + covariance.matrix / design.sample.level_sizes[-1])
         @ design.lift.T
     )
-    blocks = [free]
+    blocks = [free + _unseen_shapes(state, design.mean, 1, 0)]
     for block, count in zip(design.terms, design.varying):
-        blocks += [free + _unseen_shapes(state, block, count)] * count
+        # Beyond an arm's visits, an effect may also stray by as much as it changes anyway.
+        change = state.likelihood.fixed[block].reshape(count, -1).var(axis=1).mean()
+        blocks += [free + _unseen_shapes(state, block, count, _BENDS, change)] * count
     prior = wider * root @ root.T + linalg.block_diag(*blocks)
     return Restricted(
         (_hedged(state) if design.varying else state).likelihood.marginal, Cholesky.of(prior).lower
     )
 
 
-def _unseen_shapes(state: State, block: slice, count: int) -> Floats:
-    """What an effect curve may hide: as much as the data could only just show, or beyond an arm's visits as
-    much as it changes anyway."""
+def _unseen_shapes(state: State, block: slice, count: int, bends: int, variance: float = 0) -> Floats:
+    """What a curve may hide: a smooth process of which the data could only just show so many `bends`, plus
+    one of the given `variance`."""
     shape = process(state.design.mean_basis, matern32, 0.3)
     root, information = (
         Cholesky.of(shape).lower,
         average_block(state.likelihood.marginal.products[block, block], count),
     )
     seen = np.linalg.eigvalsh(root.T @ information @ root)[::-1]
-    visible = 1 / max(seen[min(_BENDS, len(state.design.sample.distinct_times) - 1)], 1)
-    return shape * (visible + state.likelihood.fixed[block].reshape(count, -1).var(axis=1).mean())
+    visible = 1 / max(seen[min(bends, len(state.design.sample.distinct_times) - 1)], 1)
+    return shape * (visible + variance)
 
 
 def sampling_errors(

@@ -129,7 +129,7 @@ def derivatives(
     gradient = covariance.gradient(by_matrix, 0)
     gradient[-1] = ((squared - design.count) / 2 - scaling @ gradient) / sigma2
     information[-1] = information[:, -1] = covariance.gradient(
-        of_noise / (2 * sigma2), (design.count + trace) / (2 * sigma2**2)
+        of_noise / (2 * sigma2), float(design.count + trace) / (2 * sigma2**2)
     )
 
     of_fixed = (own.factor.T @ x @ own.factor for own, x in zip(covariance.levels, outer - of_residuals))
