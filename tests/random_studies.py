@@ -38,7 +38,25 @@ def random_design(seed):
     )
 
 
+STRUCTURES = {
+    "varying": FORMULA + " + varying(C(subject % 3)) + varying(x)",
+    "nested": "value ~ fpc(time, (subject // 3) / subject) + x",
+    "periodic": "value ~ fpc(time, subject, period=period) + varying(subject % 2)",
+}
+
+
+def structured_outputs(name, data):
+    res = fdastats.FPCA.from_formula(
+        STRUCTURES[name], data, eval_env={"period": 0.7 * np.ptp(data["time"])}
+    ).fit(n_jobs=1)
+    res.summary().as_text()
+    bands = [res.bands(what, simultaneous=True) for what in ("mean", *res.effect_curves)]
+    return res.scores, res.llf, res.conf_int(), res.get_prediction().summary_frame(), res.effect_tests, *bands
+
+
 def outputs(method, data, seed):
+    if method in STRUCTURES:
+        return structured_outputs(method, data)
     if method in METHODS:
         res = fdastats.FPCA.from_formula(FORMULA + " + x" * (seed % 5 == 0), data).fit(method, n_jobs=1)
         res.summary().as_text()

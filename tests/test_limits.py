@@ -8,7 +8,7 @@ import time
 import pytest
 
 from fdastats import _runtime
-from random_studies import outcome
+from random_studies import STRUCTURES, outcome
 from support import METHODS
 
 posix_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits and signals")
@@ -84,7 +84,9 @@ def test_progress_shows_on_long_runs_only(res, capsys, monkeypatch):
     assert "Bootstrap" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("path", [*METHODS, "Smooth", "Smooth, local"])
+@pytest.mark.parametrize("path", [*METHODS, "Smooth", "Smooth, local", *STRUCTURES])
 def test_random_small_designs_are_finite_or_refused(path):
     outcomes = [outcome((path, seed))["outcome"] for seed in range(40)]
-    assert not any("FAILED" in result for result in outcomes) and outcomes.count("finite") > 25
+    assert not any("FAILED" in result for result in outcomes) and outcomes.count("finite") > (
+        20 if path == "nested" else 25
+    )

@@ -79,7 +79,7 @@ def _unseen_shapes(state: State, block: slice, count: int, bends: int, variance:
         average_block(state.likelihood.marginal.products[block, block], count),
     )
     seen = np.linalg.eigvalsh(root.T @ information @ root)[::-1]
-    visible = 1 / max(seen[min(bends, len(state.design.sample.distinct_times) - 1)], 1)
+    visible = 1 / max(seen[min(bends, len(state.design.sample.distinct_times) - 1, len(seen) - 1)], 1)
     return shape * (visible + variance)
 
 
