@@ -16,10 +16,10 @@ from fdastats._types import Floats
 
 _ONSET = 5.0  # gross errors start at this many standard deviations
 _HEAVIER = 0.4  # with this, noise from t on 3 degrees of freedom is given about 3
-_HEAVIEST = (
-    2.5  # degrees of freedom: a heavier tail has hardly a variance to estimate, and would excuse any reading
-)
+# Degrees of freedom: a heavier tail has hardly a variance to estimate, and would excuse any reading.
+_HEAVIEST = 2.5
 _SELDOM = 4  # a stretch of the tail with no more readings than this may hold far more variance than they show
+_TAIL_DOUBT = 3
 _COMMON = 0.12  # a share this large is a feature of the response, and not error
 _HARMFUL, _HARMFUL_SHARE = 8.0, 0.12  # one reading's standard deviations, or its share of the noise variance
 _MOST_LOSS = 20  # of keeping a gross error, over that of setting an honest reading aside
@@ -109,7 +109,8 @@ class GrossErrors:
 
     def unseen_share(self, count: float) -> float:
         """The variance beyond the largest few of so many readings, over the rest, less a Gaussian's."""
-        dof = np.array([max(self.dof, 2.7), _DOFS[-1]])
+        # A sample seldom shows how heavy its tail is, so 1 / dof is taken some standard errors up.
+        dof = (1 / (1 / np.array([self.dof, _DOFS[-1]]) + _TAIL_DOUBT / np.sqrt(max(count, 400)))).clip(2.7)
         largest = special.stdtrit(dof, 1 - _SELDOM / 2 / max(count, 2 * _SELDOM))
         share = special.betainc(dof / 2 - 1, 1.5, dof / (dof + largest**2))
         return float((share[0] - share[1]) / (1 - share[0]))

@@ -17,14 +17,12 @@ from fdastats.basis.spectral import Coordinates, Spectral
 from fdastats.basis.splines import BSpline
 
 BATCH_CELLS = 1_000_000
-_OWN_TIMES_CELLS = (
-    250_000  # where each curve is decomposed: about 20 ms, so that small samples use threads too
-)
+# Where each curve is decomposed: about 20 ms, so that small samples use threads too.
+_OWN_TIMES_CELLS = 250_000
 _KEPT_CELLS = 50_000_000  # decompositions are kept between calls while they hold no more numbers
 _FINEST = 0.05  # of the step between visits: detail that is finer still is no part of the search
-_GUARD = (
-    2  # with 1, 5% of series of 10 visits are still interpolated; with 4, the error at 6 visits is 20% more
-)
+# With 1, 5% of series of 10 visits are still interpolated; with 4, the error at 6 visits is 20% more.
+_GUARD = 2
 
 
 def _can_be_banded(series: Series, basis: Basis, operator: tuple[float, ...] | None) -> bool:

@@ -28,9 +28,8 @@ _LEARNING = 20, 5000  # the curves, and the rows, that are enough to learn the n
 _MEAN_ROOT = 0.822  # of the size of a standard normal
 _DISORDER = 2  # noise alone seldom gives the neighbours more than this many times the curve's variance
 _SUMMIT = 3  # a peak two or three visits wide misses its line by so many times what its flanks do
-_LEAST_SPREAD = (
-    0.8  # what Gaussian noise gives; less only means that a step has widened most of the variances
-)
+# What Gaussian noise gives; less only means that a step has widened most of the variances.
+_LEAST_SPREAD = 0.8
 _BENDINGS = np.geomspace(0.01, 4, 8)  # the least still allows for some bend across a long gap
 _ROUNDS = 10  # of readmission: each clears at least one more reading on either flank of a real peak
 

@@ -12,9 +12,8 @@ from fdastats.components.limits import band
 from fdastats.components.model import Fixed
 from fdastats.components.sandwich import Sandwich
 
-_UNCHECKED = (
-    0.4  # the gap, as a share of the domain, in which a curve may stray by as much as it bends elsewhere
-)
+# The gap, as a share of the domain, in which a curve may stray by as much as it bends elsewhere.
+_UNCHECKED = 0.4
 _RIDGE = 0.1  # of a cosine's own information
 _HALF_WEIGHT = 2.5  # the place of the cosine that counts half as much in a test as the first does
 

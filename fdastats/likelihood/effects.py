@@ -23,12 +23,12 @@ from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
 
 _BENDS = 2  # every effect curve's limits allow for about this many shapes that the data could only just show
+_OF_MEAN = 0.6  # the share of that for the mean, whose own prior is chosen from more evidence
 _INFORMED = 0.1  # the share of a posterior variance that must be sampling error, for the sandwich to check it
 _MOST_COLUMNS = 160  # that one sandwich checks
 _FEWEST_COSINES = 8  # in a test, if there are as many times; a basis that was refined gets half its size
-_MISSED = (
-    6  # over the number of subjects: the share of their variance that a working covariance adds, as a hedge
-)
+# Over the number of subjects: the share of their variance that a working covariance adds, as a hedge.
+_MISSED = 6
 _LEAST_GAP = 0.02  # between visit times: a curve can stray too little in a shorter one to matter
 _FLAT = 100  # a prior standard deviation, in those of the values, that constrains no cosine
 
@@ -59,19 +59,19 @@ def cautious_fit(state: State, wider: float) -> Restricted:
         @ (covariance.loadings.matrix + covariance.matrix / design.sample.level_sizes[-1])
         @ design.lift.T
     )
-    blocks = [free + _unseen_shapes(state, design.mean, 1, 0)]
+    blocks = [free + _unseen_shapes(state, design.mean, 1, _OF_MEAN)]
     for block, count in zip(design.terms, design.varying):
         # Beyond an arm's visits, an effect may also stray by as much as it changes anyway.
         change = state.likelihood.fixed[block].reshape(count, -1).var(axis=1).mean()
-        blocks += [free + _unseen_shapes(state, block, count, _BENDS, change)] * count
+        blocks += [free + _unseen_shapes(state, block, count, 1, change)] * count
     prior = wider * root @ root.T + linalg.block_diag(*blocks)
     return Restricted(
         (_hedged(state) if design.varying else state).likelihood.marginal, Cholesky.of(prior).lower
     )
 
 
-def _unseen_shapes(state: State, block: slice, count: int, bends: int, variance: float = 0) -> Floats:
-    """What a curve may hide: a smooth process of which the data could only just show so many `bends`, plus
+def _unseen_shapes(state: State, block: slice, count: int, share: float, variance: float = 0) -> Floats:
+    """What a curve may hide: this `share` of a smooth process that the data could only just show, plus
     one of the given `variance`."""
     shape = process(state.design.mean_basis, matern32, 0.3)
     root, information = (
@@ -79,8 +79,8 @@ def _unseen_shapes(state: State, block: slice, count: int, bends: int, variance:
         average_block(state.likelihood.marginal.products[block, block], count),
     )
     seen = np.linalg.eigvalsh(root.T @ information @ root)[::-1]
-    visible = 1 / max(seen[min(bends, len(state.design.sample.distinct_times) - 1, len(seen) - 1)], 1)
-    return shape * (visible + variance)
+    visible = 1 / max(seen[min(_BENDS, len(state.design.sample.distinct_times) - 1, len(seen) - 1)], 1)
+    return shape * (share * visible + variance)
 
 
 def sampling_errors(

@@ -29,9 +29,8 @@ _MOVES = (
 )
 _MOST_TRIALS, _MOST_ROUNDS, _MOST_SCREENS = 200, 5, 3
 _START_SUBJECTS, _START_STEPS = 1000, 3
-_WELL_MEASURED = (
-    0.75  # the share of a score's variance that visits must explain, for its loading to be in the start
-)
+# The share of a score's variance that visits must explain, for its loading to be in the start.
+_WELL_MEASURED = 0.75
 _LEAST_NOISE = 1e-6, 1e-10  # of the variance around the mean, and of the values': below these, digits run out
 
 
