@@ -248,6 +248,7 @@ def test_plots_draw_the_curves_under_the_users_names():
         ("value ~ fpc(time, subject, by=arm)", r"varying\(arm\)"),
         (FORMULA + " + arm * time", r"varying\(arm\)"),
         (FORMULA + " + varying(arm):age", "inside it"),
+        (FORMULA + " + varying(arm, k=5)", "cannot be parsed"),
         (FORMULA + " + varying()", "term of its own"),
         (FORMULA + " + varying(arm) + arm:time", "already makes"),
         (FORMULA + " + varying(time)", "function of 'time'"),

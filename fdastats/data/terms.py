@@ -84,7 +84,7 @@ def _inside_varying(code: str) -> list[Term]:
 
 
 def _calls(code: str, function: str) -> bool:
-    nodes = ast.walk(ast.parse(code))
+    nodes = ast.walk(ast.parse(code, mode="eval"))
     return any(isinstance(n, ast.Call) and getattr(n.func, "id", None) == function for n in nodes)
 
 

@@ -203,7 +203,7 @@ def _variance_information(state: State, to_scores: Floats, level: int) -> tuple[
 
     information, observed, fourth, third = added(subject_sums(state, of_piece))
     of_noise = state.derivatives.information[-1, -1] * state.covariance.sigma2**2
-    inflation = np.maximum(observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-300), 1)
+    inflation = np.maximum(observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-6), 1)
     # Only the excess over the model's variance is estimated, and often from a few subjects.
     dof = 2 * observed**2 / (fourth * (1 - 1 / inflation) ** 2 + 1e-12 * observed**2 + 1e-300)
     skew = _HALL * third / (observed**1.5 + 1e-300) * (1 - 1 / inflation)
