@@ -132,19 +132,13 @@ def gamm4_seconds(rscript, data):
 
 def speed(rscript):
     rows = {}
-    for subjects, times in [
-        (100, "random"),
-        (400, "schedule"),
-        (400, "random"),
-        (1500, "random"),
-        (20_000, "random"),
-    ]:
+    for subjects, times in [(100, "random"), (400, "schedule"), (400, "random"), (1000, "random")]:
         data = treated(trial(0, subjects, times, "equal"), EFFECTS["levelling off"])
         ours, without = (
             seconds(lambda formula=formula, data=data: fdastats.FPCA.from_formula(formula, data).fit(), 5)
             for formula in (FORMULA, FORMULA.replace(" + varying(arm)", ""))
         )
-        peer = gamm4_seconds(rscript, data) if rscript and subjects < 2000 else np.nan
+        peer = gamm4_seconds(rscript, data) if rscript else np.nan
         rows[f"{subjects:,}, {times}"] = ours, ours / without, peer, peer / ours
     show("Fits", pd.DataFrame(rows, ["ours (s)", "over the fit without it", "gamm4 (s)", "gamm4 / ours"]).T)
 
