@@ -175,7 +175,9 @@ def _parameter_errors(state: State) -> Floats:
     ]
     curvature = wider.curvature(state.derivatives.information * np.outer(left, left))
     rotations = state.rotations(len(curvature))
-    return Cholesky.of(curvature + 100 * n * rotations.T @ rotations).whitener
+    errors = Cholesky.of(curvature + 100 * n * rotations.T @ rotations).whitener
+    errors[:, -1] /= max(np.linalg.norm(errors[:, -1]), 1)  # sigma2 is known to be below the values' variance
+    return errors
 
 
 def _variance_information(state: State, to_scores: Floats, level: int) -> tuple[Floats, ...]:
