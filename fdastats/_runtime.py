@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
@@ -27,6 +27,24 @@ Result = TypeVar("Result")
 
 # Pool threads start from the default, so work inside a piece is never split again.
 _threads: ContextVar[int] = ContextVar("threads", default=1)
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as cached
+else:
+
+    class cached:
+        """`cached_property` for the work of a piece. In Python 3.11 that one locks every instance at once."""
+
+        def __init__(self, compute: Callable[[Any], Any]) -> None:
+            self.compute, self.__doc__ = compute, compute.__doc__
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            return (
+                self
+                if instance is None
+                else vars(instance).setdefault(self.compute.__name__, self.compute(instance))
+            )
 
 
 @cache

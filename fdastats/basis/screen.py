@@ -6,13 +6,12 @@ not, nor does a noisy stretch, and a feature that other curves have at that time
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from fdastats._runtime import each
+from fdastats._runtime import cached, each
 from fdastats._types import Floats, Ints
 from fdastats.basis import _neighbours
 from fdastats.basis.gross import GrossErrors, beyond_fence, resolution
@@ -63,11 +62,11 @@ class _Residuals:
     def arrays(self) -> tuple[Floats, Floats, Floats, Ints]:
         return self.sample.time, self.sample.value, self.noise, self.sample.starts
 
-    @cached_property
+    @cached
     def left_out(self) -> Floats:
         return _neighbours.left_out(*self.arrays, self.kept.view(np.uint8), self.bending, self.pace)
 
-    @cached_property
+    @cached
     def squares(self) -> Floats:
         return self.left_out[0] ** 2 / self.left_out[1]
 

@@ -3,11 +3,11 @@
 One decomposition per design gives the fit, its df and its SSE for every lambda and every curve.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from fdastats._runtime import cached
 from fdastats._types import Floats, Ints
 from fdastats.basis.base import Basis, dense, orthonormaliser
 from fdastats.basis.series import Series, Singular
@@ -70,7 +70,7 @@ class Spectral:
     def _zeros(self, values: Floats) -> Floats:
         return np.zeros((*self.seen.shape, values.shape[2]))
 
-    @cached_property
+    @cached
     def _decomposition(self) -> tuple[Floats, ...]:
         """Directions in which data and penalty are both diagonal, the design in them, and the diagonals."""
         space, (times, roots, values) = self.space, self.series.arranged(self.curves)

@@ -1,10 +1,10 @@
 """The distribution of a reading given its subject's curve, and the weight that this gives each reading."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
+from fdastats._runtime import cached
 from fdastats._types import Floats
 from fdastats.basis.gross import GrossErrors
 from fdastats.components.functions import Spline
@@ -39,18 +39,18 @@ class Readings:
     trust: Floats
     shared: int = 0
 
-    @cached_property
+    @cached
     def sums(self) -> SubjectSums:
         return SubjectSums.weighted(self.loadings, self.rows, self.variances, self.trust, self.shared)
 
-    @cached_property
+    @cached
     def left_out(self) -> tuple[Floats, Floats]:
         """Each reading's residual from its subject's curve fitted without it, and that curve's variance."""
         curve, variance = self.sums.posterior().at_rows(self.loadings, self.rows.starts)
         spare = np.maximum(1 - variance * self.trust / self.variances, 1e-10)
         return (self.rows.value - curve) / spare, variance / spare
 
-    @cached_property
+    @cached
     def between(self) -> Floats:
         """The variance of subjects' curves at each row."""
         return np.einsum("ij,ij->i", self.loadings, self.loadings)

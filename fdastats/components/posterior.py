@@ -6,13 +6,13 @@ precision W. Everything follows from F'WF and F'Wr, so nothing larger than z's c
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import lapack
 
-from fdastats._runtime import added, each
+from fdastats._runtime import added, cached, each
 from fdastats._types import Floats, Ints
 from fdastats.components import _subjects
 from fdastats.data.sample import Sample
@@ -94,12 +94,12 @@ class Posterior:
         """The posterior given other columns, on the same designs."""
         return Posterior(self.root, self.root[design] @ cross, design)
 
-    @cached_property
+    @cached
     def mean(self) -> Floats:
         """Subjects by K, given the last column."""
         return np.einsum("...ab,...a->...b", self.root[self.design], self.whitened[:, :, -1])
 
-    @cached_property
+    @cached
     def covariance(self) -> Floats:
         """Designs by K by K."""
         return self.root.swapaxes(1, 2) @ self.root
@@ -112,7 +112,7 @@ class Posterior:
         white = [loadings[first:stop] @ root.T for root, (first, stop) in zip(self.root, pairwise(starts))]
         return mean, (np.concatenate(white) ** 2).sum(axis=1)
 
-    @cached_property
+    @cached
     def log_ratio(self) -> Floats:
         """Each subject's log-likelihood of the last column, less that under noise alone."""
         log_det = self.portion(np.log(np.einsum("ijj->ij", self.root)), 1).sum(axis=1)[self.design]
