@@ -41,4 +41,6 @@ def test_pieces_work_out_cached_values_at_the_same_time():
 
     pieces = [Piece(), Piece()]
     with ThreadPoolExecutor(2) as pool:
-        assert sorted(pool.map(lambda piece: piece.value, pieces)) == sorted(p.value for p in pieces) == [0, 1]
+        assert (
+            sorted(pool.map(lambda piece: piece.value, pieces)) == sorted(p.value for p in pieces) == [0, 1]
+        )
