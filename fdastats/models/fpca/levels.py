@@ -184,7 +184,10 @@ def level(self: "FPCAResults", name: str) -> LevelResults:
 
 
 def icc(self: "FPCAResults") -> float | None:
-    """The intraclass correlation: the subjects' share of nested curves' variance, noise apart. None if not nested."""
+    """The intraclass correlation, which is the subjects' share of nested curves' variance, noise apart.
+
+    None if they are not nested.
+    """
     if not level_names(self._fit):
         return None
     own, shared = (level.components.variances[-1] for level in self._fit.estimate.levels)
