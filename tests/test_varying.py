@@ -168,11 +168,12 @@ def test_contrasts_agree_with_predictions_and_with_the_tests(res):
     close([plain.pvalue, change.pvalue], res.effect_tests.loc["arm", ["p_zero", "p_constant"]])
     close(plain.bands(0.1, True), res.bands("arm", 0.1, True))
     assert np.ptp(change.bands(simultaneous=True).loc[0.3]) < 1e-12
-    steep = fit(trial(effect=lambda t: 4 * t), formula=VARYING).effect(change_from=0.3).stretches()
-    assert (
-        steep["sign"].tolist() == [-1, 1]
-        and steep["start"][0] < 0.1 < steep["stop"][0] < 0.3 < steep["start"][1]
-    )
+    steep = fit(trial(effect=lambda t: 4 * t), formula=VARYING).effect(change_from=0.3)
+    band, signs = steep.bands(simultaneous=True), pd.Series(0, res.grid)
+    for start, stop, sign in steep.stretches().itertuples(index=False):
+        signs.loc[start:stop] = sign
+    assert signs.tolist() == (1 * (band["lower"] > 0) - 1 * (band["upper"] < 0)).tolist()
+    assert signs[:0.29].min() == -1 and signs[0.3] == 0 and signs[0.8] == 1
 
 
 def test_a_contrast_of_constant_effects_is_their_t_test(res, method):
