@@ -172,7 +172,7 @@ def test_contrasts_agree_with_predictions_and_with_the_tests(res):
     band, signs = steep.bands(simultaneous=True), pd.Series(0, res.grid)
     for start, stop, sign in steep.stretches().itertuples(index=False):
         signs.loc[start:stop] = sign
-    assert signs.tolist() == (1 * (band["lower"] > 0) - 1 * (band["upper"] < 0)).tolist()
+    assert signs.tolist() == (1 * (band["lower"] > 1e-9) - 1 * (band["upper"] < -1e-9)).tolist()
     assert signs[:0.29].min() == -1 and signs[0.3] == 0 and signs[0.8] == 1
 
 

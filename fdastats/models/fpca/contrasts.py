@@ -103,7 +103,8 @@ class Contrast:
             Each stretch's first and last time on the grid, as `start` and `stop`, and its `sign`.
         """
         limits = self.bands(alpha, simultaneous)
-        signs = (limits["lower"] > 0).to_numpy(int) - (limits["upper"] < 0).to_numpy(int)
+        rounding = 1e-9 * limits.abs().max(axis=None)  # all that is left at the time of `change_from`
+        signs = (limits["lower"] > rounding).to_numpy(int) - (limits["upper"] < -rounding).to_numpy(int)
         edges = np.flatnonzero(np.diff(signs, prepend=2, append=2))
         first, last = edges[:-1][signs[edges[:-1]] != 0], edges[1:][signs[edges[:-1]] != 0] - 1
         return pd.DataFrame({"start": limits.index[first], "stop": limits.index[last], "sign": signs[first]})
