@@ -243,3 +243,18 @@ def test_the_means_band_allows_for_what_a_simple_shape_hides():
         for seed in range(50)
     )
     assert (np.mean([mean(b.index.to_series()).between(b["lower"], b["upper"]).all() for b in bands])) > 0.7
+
+
+def test_few_scheduled_visits_do_not_give_the_noise_to_a_serial_term():
+    times, found = np.tile(np.linspace(0, 1, 5), 20), []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        shapes = np.array([np.ones(100), 0.9 * (2 * times - 1), 0.35 * np.cos(2 * np.pi * times)])
+        value = (rng.standard_normal((3, 20)).repeat(5, axis=1) * shapes).sum(axis=0) + rng.normal(
+            0, 0.5, 100
+        )
+        found.append(
+            fit(pd.DataFrame({"subject": np.arange(100) // 5, "time": times, "value": value})).sigma2
+        )
+    assert min(found) > 0.04
+    assert 0.22 < np.mean(found) < 0.32  # the noise's 0.25, and up to 0.07 of a component too small to find

@@ -77,6 +77,12 @@ class Sample:
         return float((self.time[self.starts[1:] - 1] - self.time[self.starts[:-1]]).max())
 
     @cached_property
+    def mean_gap(self) -> float:
+        """The average time from one of a subject's visits to the next."""
+        spans = self.time[self.starts[1:] - 1] - self.time[self.starts[:-1]]
+        return float(spans.sum() / max(self.n_rows - self.n_subjects, 1))
+
+    @cached_property
     def distinct_times(self) -> Floats:
         """The times at which anyone is seen, rounded to 1/4096 of the domain."""
         seen = np.zeros(_TIME_STEPS + 1, dtype=bool)

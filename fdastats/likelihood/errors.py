@@ -20,7 +20,7 @@ from fdastats.components.posterior import SubjectSums, cross_products
 from fdastats.likelihood import effects, noise
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.moves import MOST_RANK, steepest
-from fdastats.likelihood.priors import Prior, matern52, process
+from fdastats.likelihood.priors import Prior, matern52, process, serial_kernels
 from fdastats.likelihood.readings import by_row, latent_model, subject_sums
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
@@ -28,6 +28,7 @@ from fdastats.likelihood.scoring import State
 # The priors were chosen to suit the data, so limits based on them would be too sure of the curves' shapes.
 _WIDER = 3
 _HALL = 1.45  # (2 z^2 + 1) / 6 at 95%: times the skewness, how far a studentised limit moves
+_ROUGH = 1  # the kind of serial term that few visits most easily take for noise
 _AGREEMENT = 0.1  # of the plain average's variance
 
 
@@ -213,9 +214,9 @@ def _variance_information(state: State, to_scores: Floats, level: int) -> tuple[
 
 
 def _confounded_share(state: State) -> float:
-    """The share of sigma2 that one more component could hold instead, unseen, as with two or three visits.
+    """The share of sigma2 that one more component or a serial term could hold instead, unseen, as with few visits.
 
-    It rises from 0 to 1 as that component takes the second half of the information on sigma2.
+    It rises from 0 to 1 as those take the second half of the information on sigma2.
     """
     old, design = state.covariance, state.design
     directions = np.empty((0, len(design.basis)))
@@ -223,13 +224,15 @@ def _confounded_share(state: State) -> float:
         apart = directions @ state.derivatives.precision[0]
         directions = np.vstack([directions, steepest(state, state.derivatives.noise_precision[0], apart)])
     kernels = directions[:, :, None] * directions[:, None]
+    if _ROUGH not in old.levels[0].serial.kinds:
+        kernels = np.concatenate([kernels, serial_kernels(design.basis, (_ROUGH,))])
     more = replace(old, serial=old.serial.plus(np.zeros(len(kernels)), kernels, [0] * len(kernels)))
     smooth = Prior.of(process(design.basis, matern52, 0.25) * np.vdot(design.gram, old.loadings.matrix))
     curvature = replace(state, priors=[smooth] * old.rank).curvature(
         state.likelihood.differentiate(more).information
     )
     unit, without = np.eye(len(curvature))[more.places["noise"]][0], np.ones(len(curvature), bool)
-    without[more.places["serial"]][-len(directions) :] = False
+    without[more.places["serial"]][-len(kernels) :] = False
     before = unit[without] @ state.solve(curvature[np.ix_(without, without)], unit[without])
     after = unit @ state.solve(curvature, unit)
     return float(min(2 * (np.sqrt(max(after / 2, before)) - np.sqrt(before)) / old.sigma2, 1))

@@ -53,6 +53,11 @@ def squared_exponential(d: Floats) -> Floats:
 SERIAL = ((exponential, 0.08), (exponential, 0.5), (matern32, 0.2))
 
 
+def semivariances(kinds: tuple[int, ...], lag: float) -> Floats:
+    """Half the variance of each serial term's change over this lag, at a variance of 1."""
+    return np.array([1 - SERIAL[kind][0](np.array(lag / SERIAL[kind][1])) for kind in kinds])
+
+
 def log_time(basis: BSpline, time: Floats) -> Floats:
     """Time on the logarithmic scale that takes the median breakpoint to the middle, and keeps the ends.
 

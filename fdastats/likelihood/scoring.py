@@ -13,10 +13,13 @@ from fdastats.components.family import Gaussian
 from fdastats.likelihood.covariance import Covariance, Derivatives
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
-from fdastats.likelihood.priors import Prior
+from fdastats.likelihood.priors import Prior, semivariances
 from fdastats.likelihood.restricted import Marginal, Restricted
 
 MOST_STEPS = 100
+# Few visits hardly tell noise from a rough serial term, and the likelihood alone then often leaves no noise.
+# So the noise's share of the change between visits has a prior density of this power.
+_NOISE_SHARE = 2
 _NEGLIGIBLE = 0.25  # a gain in log-likelihood that moves no estimate by as much as its standard error
 
 
@@ -70,7 +73,15 @@ class State:
     def objective(self) -> float:
         """The penalised log-likelihood."""
         penalty = sum(map(Prior.penalty, self.priors, self.covariance.loadings.values))
+        penalty += _NOISE_SHARE * np.log(self._roughness @ self.covariance.vector / self.covariance.sigma2)
         return self.likelihood.value - penalty + self.absorbed * np.log(self.covariance.sigma2) / 2
+
+    @cached_property
+    def _roughness(self) -> Floats:
+        """What each parameter adds to the semivariance from one visit to the next, the loadings apart."""
+        serial = self.covariance.serial
+        of_serial = semivariances(serial.kinds, self.design.sample.mean_gap) * (serial.level == 0)
+        return np.r_[np.zeros(self.covariance.loadings.values.size), of_serial, 1]
 
     @property
     def counts(self) -> Ints:
@@ -128,7 +139,10 @@ class State:
         for block, prior, row, holding in zip(self.blocks, self.priors, covariance.loadings.values, holdings):
             gradient[block] -= prior.gradient(row)
             curvature[block, block] += holding
-        gradient[covariance.places["noise"]] += self.absorbed / (2 * covariance.sigma2)
+        noise, of_rough = covariance.places["noise"], self._roughness / (self._roughness @ covariance.vector)
+        gradient -= _NOISE_SHARE * of_rough
+        gradient[noise] += (self.absorbed / 2 + _NOISE_SHARE) / covariance.sigma2
+        curvature[noise, noise] += _NOISE_SHARE * (1 / covariance.sigma2 - of_rough[noise]) ** 2
         lowest = covariance.lowest - covariance.vector
         free, step = np.ones(len(gradient), bool), self.solve(curvature, gradient)
         while (crossed := step < lowest).any():  # a variance stops at its bound, and the rest is solved again
