@@ -5,6 +5,7 @@ from fdastats.basis.curves import Curves, CurvesPCA
 from fdastats.models.fpca.contrasts import Contrast
 from fdastats.models.fpca.diagnostics import Influence
 from fdastats.models.fpca.inference import BootstrapResults
+from fdastats.models.fpca.joint import JointResults
 from fdastats.models.fpca.levels import LevelResults
 from fdastats.models.fpca.model import FPCA, convergence_rates
 from fdastats.models.fpca.results import FPCAResults
@@ -22,6 +23,7 @@ __all__ = [
     "CurvesPCA",
     "FPCAResults",
     "Influence",
+    "JointResults",
     "LevelResults",
     "LocalSmoothResults",
     "Smooth",

@@ -88,6 +88,25 @@ class Components:
         return float(self.spectrum[len(self.eigenvalues) :].sum() / self.grid.weights.sum())
 
 
+def joint_components(
+    factors: list[Spline], loadings: list[Spline], weights: Floats, grid: Grid
+) -> tuple[Components, ...]:
+    """Each response's part of the components of several, whose squares count by the `weights`. Otherwise as
+    `Components.of_factor`."""
+    every = np.concatenate([weight * grid.weights for weight in weights])
+    whole, of_z = (np.vstack([own(grid.points) for own in splines]) for splines in (factors, loadings))
+    _, singular, turn = np.linalg.svd(np.sqrt(every)[:, None] * whole, full_matrices=False)
+    spectrum = _positive(singular**2, 0)
+    turn = turn[: len(spectrum)].T / np.sqrt(spectrum)
+    # The response with the greatest share of a component sets its sign.
+    parts = np.array(np.vsplit(whole @ turn, len(weights)))
+    norms = np.sqrt(grid.weights @ parts**2) + 1e-300
+    leading = np.argmax((shares := norms**2 * weights[:, None]) > 0.999 * shares.max(axis=0), axis=0)
+    turn *= signs((parts / norms[:, None])[leading, :, np.arange(len(leading))].T, grid.weights)
+    projection = of_z.T * every @ (whole @ turn)
+    return tuple(Components(grid, spectrum, own.like(own.coefficients @ turn), projection) for own in factors)
+
+
 def eigenpairs(surface: Floats, grid: Grid, floor: float) -> tuple[Floats, Floats]:
     """The positive spectrum of a surface, and its leading eigenfunctions on the grid, with unit norm."""
     root = np.sqrt(grid.weights[grid.shown])

@@ -49,8 +49,8 @@ class Uncertainty:
         Those of each variance's, if they differ.
     sandwich : Sandwich or None
         What gives the effects' tests their degrees of freedom, if the subjects' count does not.
-    unidentified : float
-        The part of sigma2 that the design cannot tell from a further component.
+    unidentified : float or array
+        The part of sigma2, or of each in a joint fit, that the design cannot tell from a further component.
     unseen : array or float
         What each variance may hold in a heavy tail that a sample of this size seldom shows.
     selection : float
@@ -61,6 +61,8 @@ class Uncertainty:
         The `eigenfunction_errors` of each level of nested curves.
     ratio_errors : array or None
         The standard error of the clusters' variance over the curves' own: at each grid point, and then overall.
+    responses : tuple of Uncertainty
+        Of each response of a joint fit. The curves above are then the first's.
     """
 
     params: Floats
@@ -73,12 +75,13 @@ class Uncertainty:
     dof: float
     variance_dof: Floats | None = None
     sandwich: Sandwich | None = None
-    unidentified: float = 0.0
+    unidentified: Floats | float = 0.0
     unseen: Floats | float = 0.0
     selection: float = np.nan
     varying: VaryingErrors | None = None
     level_errors: tuple[Spline, ...] = ()
     ratio_errors: Floats | None = None
+    responses: tuple["Uncertainty", ...] = ()
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,11 @@ class Estimate:
         """Those whose eigenvalues are parameters: the `components` or, for nested curves, the curves' own
         and then their clusters'."""
         return (Level(self.components, self.retained),)
+
+    @property
+    def responses(self) -> list[tuple[float, "Estimate"]]:
+        """Each response's weight in the components, and its estimate."""
+        return [(1.0, self)]
 
     def uncertainty(self, sample: Sample) -> Uncertainty:
         """The sampling error of the fit to `sample`."""

@@ -109,8 +109,12 @@ class Posterior:
         mean = np.einsum("ij,ij->i", loadings, self.mean.repeat(np.diff(starts), axis=0))
         if not _is_heavy(loadings, loadings, starts):
             return mean, _subjects.row_variances(loadings, np.ascontiguousarray(self.root), starts)
-        white = [loadings[first:stop] @ root.T for root, (first, stop) in zip(self.root, pairwise(starts))]
-        return mean, (np.concatenate(white) ** 2).sum(axis=1)
+        return mean, (self.errors_at(loadings, starts) ** 2).sum(axis=1)
+
+    def errors_at(self, loadings: Floats, starts: Ints) -> Floats:
+        """Rows whose inner products are the covariances of F z between a subject's rows of F."""
+        ends = pairwise(starts.tolist())
+        return np.concatenate([loadings[first:stop] @ root.T for root, (first, stop) in zip(self.root, ends)])
 
     @cached
     def log_ratio(self) -> Floats:

@@ -98,7 +98,10 @@ def deviations(functions: Spline, time: Floats, scores: Floats, subject: Ints) -
 
 def outside_span(components: Components, errors: Floats) -> Floats:
     """The variance of the part of a curve's errors (grid by errors) that no scores can make up for."""
-    inside = components.eigenfunctions(components.grid.points) @ (components.duals.T @ errors)
+    functions, duals = components.eigenfunctions(components.grid.points), components.duals
+    # One response's parts of joint components are not orthonormal, and some hardly add to the others' span.
+    gram = duals.T @ functions
+    inside = functions @ np.linalg.pinv(gram, 1e-3, hermitian=True) @ (duals.T @ errors)
     return ((errors - inside) ** 2).sum(axis=1)
 
 

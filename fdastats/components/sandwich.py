@@ -1,11 +1,12 @@
 """The subject sandwich for the effects, with the leverage correction and the degrees of freedom of
 Bell and McCaffrey, which hold a test's level with few, unbalanced or dominant subjects."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fdastats._runtime import added
 from fdastats._types import Floats
 
 _SERIES_LEVERAGE = 0.01  # below it, the correction's series is exact to 1e-4
@@ -77,6 +78,25 @@ class Sandwich:
         return cls(
             covariance, modelled, shares, np.append(leverages, 0), np.append(np.ones(len(leverages)), rest)
         )
+
+    @classmethod
+    def of_runs(
+        cls, runs: Callable[[], Iterable[tuple[Floats, Floats]]], size: int, modelled: Floats
+    ) -> "Sandwich":
+        """The same, for a regression of this `size` whose `runs` are made once for their totals and once again."""
+        nothing = np.zeros((size, size)), np.zeros(size)
+        total, total_score = added(
+            [nothing, *((own.sum(axis=0), score.sum(axis=0)) for own, score in runs())]
+        )
+        return cls.of(runs(), total, total_score, modelled)
+
+    def allowing(self, change: Floats) -> "Sandwich":
+        """With a further error of the effects."""
+        return replace(self, covariance=self.covariance + np.outer(change, change))
+
+    def of_effects(self, some: slice) -> "Sandwich":
+        parts = self.covariance[some, some], self.modelled[some, some], self.shares[:, some, some]
+        return Sandwich(*parts, self.leverages, self.counts)
 
     def dof(self, contrasts: Floats) -> Floats:
         """The degrees of freedom of each contrast on its own: `test`'s, for many at once."""

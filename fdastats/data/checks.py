@@ -11,6 +11,15 @@ from fdastats.data.terms import VARYING_ADVICE
 
 def check_sample(sample: Sample, reader: Reader) -> None:
     """Refuse a sample that no method can fit."""
+    for k, response in enumerate(reader.formula.responses):
+        if not (own := sample.of_response(k)[0]).n_rows:
+            raise ValueError(f"The response {response.name!r} has no usable reading. Leave it out.")
+        try:
+            check_sample(own, reader.of_response(k))
+        except ValueError as error:
+            raise ValueError(f"Among the readings of {response.name!r}: {error}") from None
+    if reader.formula.responses:
+        return
     subject, value = reader.subject_name, reader.value_name
     if sample.level_sizes[-1] < 2:
         raise ValueError(

@@ -28,9 +28,12 @@ def find_copies(sample: Sample, order: Ints | None, verdict: int | None = None) 
         return np.empty(0, np.intp), verdict
     rows = np.flatnonzero(np.r_[repeated, False] | np.r_[False, repeated])
     visit = np.r_[0, np.cumsum(~repeated)][rows]
-    keys = rows if order is None else order[rows], sample.value[rows], *sample.covariates[rows].T, visit
-    rows = rows[np.lexsort(keys)]  # within each visit, so `visit` still applies
-    value, covariates = sample.value[rows], sample.covariates[rows]
+    others = np.nan_to_num(
+        np.column_stack([x[rows] for x in (sample.covariates, *sample.extra.values())]), nan=np.inf
+    )
+    within = np.lexsort((rows if order is None else order[rows], sample.value[rows], *others.T, visit))
+    rows, covariates = rows[within], others[within]  # they move within each visit, so `visit` still applies
+    value = sample.value[rows]
     alike = (visit[1:] == visit[:-1]) & (covariates[1:] == covariates[:-1]).all(axis=1)
     tied = alike & (value[1:] == value[:-1])
     if not tied.any():

@@ -15,7 +15,7 @@ import patsy
 import patsy.builtins
 
 from fdastats._types import Ints
-from fdastats.data.columns import NotNumbers, kind_of
+from fdastats.data.columns import NotNumbers, as_column, kind_of
 from fdastats.data.frames import Table
 from fdastats.data.references import Reference, is_constant
 
@@ -141,6 +141,16 @@ class Expression:
     def __call__(self, table: Table) -> Any:
         """The values on new rows."""
         return table[self.name] if self._is_column else self._evaluate(table, training=False)
+
+    def column(self, table: Table, training: bool) -> pd.Series:
+        """One entry for each row: of the `training` rows, which it learns from, or of new ones."""
+        column, n_rows = (
+            as_column(self.learn(table) if training else self(table), self.name),
+            len(table.index),
+        )
+        if len(column) != n_rows:
+            raise ValueError(f"{self.code!r} gives {len(column):,} entries for {n_rows:,} complete rows.")
+        return column
 
     @property
     def _is_column(self) -> bool:

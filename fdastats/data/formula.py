@@ -7,7 +7,7 @@ kept in plain records, so a saved model reads new rows without the training data
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,10 @@ import pandas as pd
 import patsy
 import patsy.builtins
 
-from fdastats._options import MAX_COVARIATES, MAX_VARYING, is_count
+from fdastats._options import MAX_COVARIATES, MAX_RESPONSES, MAX_VARYING, count, is_count
 from fdastats._types import Floats
 from fdastats.data.columns import NotNumbers, as_column, kind_of, refuse_infinite, to_floats
-from fdastats.data.expression import Categories, Expression, looks_numeric, numpy_backed
+from fdastats.data.expression import Categories, Expression, complete, looks_numeric, numpy_backed
 from fdastats.data.frames import Table
 from fdastats.data.terms import Term, Terms
 
@@ -82,6 +82,8 @@ class Formula:
         The length of the circle that time lies on, as the user gave it.
     day : Expression or None
         What tells a subject's curves apart, if it has several.
+    responses : list of Expression
+        All of them, if there are several. `value` is then the first.
     """
 
     text: str
@@ -99,6 +101,15 @@ class Formula:
     timed: list[str] = field(default_factory=list)
     period: Any = None
     day: Expression | None = None
+    responses: list[Expression] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        count("The number of responses", len(self.responses), 0, MAX_RESPONSES)
+        if self.responses and self.day:
+            raise ValueError(
+                "Several responses cannot be fitted with nested curves. Fit each response on its own, or leave "
+                f"out {self.day.name!r}."
+            )
 
     @classmethod
     def parse(cls, text: str, special: str, available: Table, namespace: Any) -> "Formula":
@@ -108,7 +119,7 @@ class Formula:
         def expression(code: str) -> Expression:
             return Expression.parse(code, available, namespace)
 
-        value, time = expression(terms.response), expression(terms.arguments["time"])
+        values, time = list(map(expression, terms.responses)), expression(terms.arguments["time"])
         subject, day = (
             expression(terms.arguments[x]) if x in terms.arguments else None for x in ("subject", "day")
         )
@@ -119,20 +130,63 @@ class Formula:
                 terms.arguments["period"], none := Table(pd.DataFrame()), namespace
             ).learn(none)
         return cls(
-            text, value, time, subject, factors, terms.covariates, terms.varying, period=period, day=day
+            text,
+            values[0],
+            time,
+            subject,
+            factors,
+            terms.covariates,
+            terms.varying,
+            period=period,
+            day=day,
+            responses=values if len(values) > 1 else [],
         )
 
     @property
     def extras(self) -> list[str]:
         """What it holds that only the likelihood method can fit."""
         held = {"effects that vary": bool(self.varying), "periodic time": self.period is not None}
-        held["nested curves"] = self.day is not None
+        held |= {
+            "nested curves": self.day is not None,
+            "joint fit of several responses": bool(self.responses),
+        }
         return [name for name, is_held in held.items() if is_held]
 
     @property
     def expressions(self) -> list[Expression]:
         """Every expression in the formula."""
-        return [self.value, self.time, *filter(None, [self.subject, self.day]), *self.factors.values()]
+        return [*self.values, *self.beside_values]
+
+    @property
+    def values(self) -> list[Expression]:
+        """The responses, whether one or several."""
+        return self.responses or [self.value]
+
+    @property
+    def beside_values(self) -> list[Expression]:
+        """What a reading cannot do without."""
+        return [self.time, *filter(None, [self.subject, self.day]), *self.factors.values()]
+
+    def complete(self, table: Table, needed: list[Expression]) -> np.ndarray:
+        """Which rows have a reading of some response, and all that is `needed`."""
+        return complete(table, needed) & np.logical_or.reduce([value.present(table) for value in self.values])
+
+    def readings(self, table: Table, training: bool) -> tuple[Floats, dict[str, Floats]]:
+        """The `value` and the `extra` columns of a sample, from complete rows."""
+
+        def numbers(expression: Expression, table: Table) -> Floats:
+            return to_floats(expression.column(table, training), expression.name)
+
+        if not self.responses:
+            return numbers(self.value, table), {}
+        values = np.full((len(table.index), len(self.responses)), np.nan)
+        for column, response in zip(values.T, self.responses):
+            if (present := response.present(table)).any():
+                column[present] = numbers(response, table.where(present))
+        return values[np.arange(len(values)), np.isnan(values).argmin(axis=1)], {"responses": values}
+
+    def of_response(self, which: int) -> "Formula":
+        return replace(self, value=self.responses[which], responses=[])
 
     @property
     def term_columns(self) -> dict[str, list[int]]:
@@ -196,7 +250,10 @@ class Formula:
             for term in ordered
             for block in design.term_codings[term]
         ]
-        check_covariate_count(len(self.names), "The formula")
+        check_covariate_count(
+            len(self.names) * len(self.values),
+            "The formula, over all its responses," if self.responses else "The formula",
+        )
         self._check_varying()
         return self._design(values, len(time))
 
@@ -220,9 +277,9 @@ class Formula:
         return self._design(typed, 1)[0]
 
     def _check_varying(self) -> None:
-        if (count := len(self.names) - len(self.constant_names)) > MAX_VARYING:
+        if (columns := len(self.names) - len(self.constant_names)) > MAX_VARYING:
             raise ValueError(
-                f"varying() holds {count:,} columns, past the limit of {MAX_VARYING}. Merge rare levels, "
+                f"varying() holds {columns:,} columns, past the limit of {MAX_VARYING}. Merge rare levels, "
                 "or give some terms a constant effect."
             )
         for term in self.terms if self.varying else []:

@@ -40,7 +40,8 @@ def joined(samples: list[Sample], labels: pd.MultiIndex) -> tuple[Sample, pd.Mul
         for name in ("time", "value", "covariates", "visits")
     )
     order = np.argsort(labels.codes[0], kind="stable")
-    sample = Sample(time, value, covariates, np.r_[0, np.cumsum(visits)]).take(order)
+    extra = {role: np.concatenate([s.extra[role] for s in samples]) for role in samples[0].extra}
+    sample = Sample(time, value, covariates, np.r_[0, np.cumsum(visits)], None, extra).take(order)
     return replace(sample, clusters=clusters_of(labels[order])), labels[order]
 
 

@@ -1,6 +1,6 @@
 """The sample: plain arrays sorted by subject and then by time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -28,6 +28,9 @@ class Sample:
     clusters : (clusters + 1,) array or None
         For curves nested in people, such as days. Each curve then counts as a subject here, and person k owns
         subjects ``clusters[k]`` up to ``clusters[k + 1]``.
+    extra : dict of arrays
+        Further columns, by role. Several `responses` stand side by side, with NaN where one was not read, and
+        `value` is then each row's first.
     """
 
     time: Floats
@@ -35,18 +38,22 @@ class Sample:
     covariates: Floats
     starts: Ints
     clusters: Ints | None = None
+    extra: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
     def from_rows(
-        cls, time: Floats, value: Floats, covariates: Floats, codes: Ints, n_subjects: int
+        cls, time: Floats, value: Floats, covariates: Floats, codes: Ints, n_subjects: int, **extra: Floats
     ) -> tuple["Sample", Ints | None]:
         """Sort rows into a sample. Also return each sorted row's position, or None if none moved."""
         starts, order = _kernels.group_rows(codes, n_subjects, time)
         if order is None:
-            return cls(time, value.copy(), covariates, starts), None
+            return cls(
+                time, value.copy(), covariates, starts, None, {k: x.copy() for k, x in extra.items()}
+            ), None
         time = time[order]
         _kernels.sort_visits(time, order, starts)
-        return cls(time, value[order], np.ascontiguousarray(covariates[order]), starts), order
+        extra = {role: column[order] for role, column in extra.items()}
+        return cls(time, value[order], np.ascontiguousarray(covariates[order]), starts, None, extra), order
 
     @classmethod
     def of_single_visits(cls, time: Floats, value: Floats) -> "Sample":
@@ -75,6 +82,17 @@ class Sample:
     def longest_span(self) -> float:
         """The longest time from a subject's first visit to the last."""
         return float((self.time[self.starts[1:] - 1] - self.time[self.starts[:-1]]).max())
+
+    @property
+    def can_be_fitted(self) -> bool:
+        """Whether a resample has two units, a change of time and of value, and every covariate."""
+        if self.level_sizes[-1] < 2 or self.longest_span == 0 or np.ptp(self.value) == 0:
+            return False
+        centred = self.covariates - self.covariates.mean(axis=0)
+        size = np.abs(centred).max(axis=0)
+        return bool(
+            (size > 0).all() and (not len(size) or np.linalg.matrix_rank(centred / size) == len(size))
+        )
 
     @cached_property
     def mean_gap(self) -> float:
@@ -142,12 +160,30 @@ class Sample:
         if clusters is not None:
             first, last = np.searchsorted(clusters, [subjects.start, subjects.stop])
             clusters = clusters[first : last + 1] - subjects.start
-        return Sample(self.time[rows], self.value[rows], self.covariates[rows], starts, clusters)
+        return self._of_rows(rows, starts, clusters)
+
+    def _of_rows(self, rows: slice | Ints, starts: Ints, clusters: Ints | None = None) -> "Sample":
+        extra = {role: column[rows] for role, column in self.extra.items()}
+        return Sample(self.time[rows], self.value[rows], self.covariates[rows], starts, clusters, extra)
+
+    def only(self, rows: Ints) -> tuple["Sample", Ints]:
+        """A copy of these increasing rows, and the subjects who have any of them."""
+        starts = np.searchsorted(rows, self.starts)
+        subjects = np.flatnonzero(np.diff(starts))
+        return self._of_rows(rows, np.append(starts[subjects], len(rows))), subjects
+
+    def of_response(self, which: int) -> tuple["Sample", Ints, Ints]:
+        """The readings of one of several responses, the subjects who have any, and their rows."""
+        values = self.extra["responses"][:, which]
+        extra = {
+            role: x[:, which] if x.ndim > 1 else x for role, x in self.extra.items() if role != "responses"
+        }
+        rows = np.flatnonzero(~np.isnan(values))
+        return *replace(self, value=values, extra=extra).only(rows), rows
 
     def take(self, subjects: Ints) -> "Sample":
         """A copy of the given subjects, in that order. A subject given twice becomes two."""
-        rows, starts = _runs(self.starts, subjects)
-        return Sample(self.time[rows], self.value[rows], self.covariates[rows], starts)
+        return self._of_rows(*_runs(self.starts, subjects))
 
     def take_units(self, units: Ints) -> "Sample":
         """`take` for the independent units: the clusters, if there are any."""

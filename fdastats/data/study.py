@@ -11,7 +11,8 @@ import pandas as pd
 
 from fdastats._options import one_of
 from fdastats._types import Floats, Ints
-from fdastats.data.columns import NotNumbers, TimeAxis, as_column, kind_of, to_codes, to_floats, wrapped
+from fdastats.data import tables
+from fdastats.data.columns import NotNumbers, TimeAxis, kind_of, to_codes, wrapped
 from fdastats.data.copies import KEEP, find_copies
 from fdastats.data.expression import Expression, complete
 from fdastats.data.formula import Formula
@@ -56,11 +57,14 @@ class Reader:
 
     @property
     def value_name(self) -> str:
-        return self.formula.value.name
+        return " + ".join(value.name for value in self.formula.values)
 
     @property
     def subject_name(self) -> str:
         return self.formula.subject.name if self.formula.subject else "subject"
+
+    def of_response(self, which: int) -> "Reader":
+        return replace(self, formula=self.formula.of_response(which))
 
     def rows(self, data: Any, with_subject: bool = True) -> Rows:
         """The times, covariates and (if wanted) subjects of rows to predict."""
@@ -72,13 +76,12 @@ class Reader:
         """The usable visits in a table, without copies, and the labels of the subjects who have any."""
         bounded = replace(self, axis=replace(self.axis, periodic=self.axis.cyclic))
         with (table := self._long(data)).quoting_any_row():
-            rows, value = bounded._read(table, self.formula.subject is not None, with_value=True)
-        columns = rows.time, value, rows.covariates, rows.codes
-        sample, order = Sample.from_rows(*columns, len(rows.labels))
+            rows, value, extra = bounded._read(table, self.formula.subject is not None, with_value=True)
+        sample, order = Sample.from_rows(
+            rows.time, value, rows.covariates, rows.codes, len(rows.labels), **extra
+        )
         if len(copies := find_copies(sample, order, self.copies)[0]):
-            copies = copies if order is None else order[copies]
-            time, value, covariates, codes = (np.delete(column, copies, axis=0) for column in columns)
-            sample, _ = Sample.from_rows(time, value, covariates, codes, len(rows.labels))
+            sample = sample.only(np.delete(np.arange(sample.n_rows), copies))[0]
         sample = _on_circle(sample, None)[0] if self.axis.cyclic else sample
         return replace(sample, clusters=clusters_of(rows.labels) if self.formula.day else None), rows.labels
 
@@ -87,7 +90,7 @@ class Reader:
         formula, table = self.formula, self._long(data)
         if formula.subject is None or formula.day:
             return by_subject
-        table = table.where(complete(table, [formula.value, formula.time, formula.subject]))
+        table = table.where(formula.complete(table, [formula.time, formula.subject]))
         codes, labels = to_codes(formula.subject(table), self.subject_name)
         if not (lost := by_subject.index.get_indexer(labels) < 0).any():
             return by_subject
@@ -118,43 +121,40 @@ class Reader:
         return self.formula.setting({code: factor(table) for code, factor in named.items()})
 
     def _long(self, data: Any) -> Table:
-        frame = as_frame(data)
-        if self.wide and self.value_name not in frame.columns:
+        formula = self.formula
+        frame = tables.side_by_side(data) if self.wide and formula.responses else as_frame(data)
+        if self.wide and not any(value.name in list(frame.columns) for value in formula.values):
             names = [
-                self.value_name,
-                self.axis.name,
-                self.subject_name,
-                *([day.name] if (day := self.formula.day) else []),
+                expression.name for expression in filter(None, [formula.time, formula.subject, formula.day])
             ]
-            frame = Wide.read(frame, bool(day)).long(names)[1]
+            frame = Wide.read(frame, bool(formula.day)).long([formula.value.name, *names])[1]
         return Table(frame)
 
-    def _read(self, table: Table, with_subject: bool, with_value: bool) -> tuple[Rows, Floats]:
+    def _read(
+        self, table: Table, with_subject: bool, with_value: bool
+    ) -> tuple[Rows, Floats, dict[str, Floats]]:
         formula, index = self.formula, table.index
         subject = formula.subject if with_subject else None
         day = formula.day if subject else None
         if day and not with_value and not any(name in table for name in day.columns):
             day = None  # a new one
-        wanted = [
-            formula.time,
-            subject,
-            day,
-            formula.value if with_value else None,
-            *formula.factors.values(),
-        ]
-        needed = [expression for expression in wanted if expression]
+        needed = [*filter(None, [formula.time, subject, day]), *formula.factors.values()]
         # Visits come as whole subjects; rows to predict need not.
-        _check_scopes(needed, ["row", "subject"] if with_value else ["row"])
-        usable = complete(table, needed)
+        _check_scopes(needed + formula.values * with_value, ["row", "subject"] if with_value else ["row"])
+        usable = formula.complete(table, needed) if with_value else complete(table, needed)
         table, count = table.where(usable), int(np.count_nonzero(usable))
         if count == 0:
             nothing, nobody = np.empty(0), pd.Index([], name=self.subject_name)
             no_covariates = np.empty((0, len(formula.names)))
             if formula.day:
                 nobody = pd.MultiIndex.from_arrays([[], []], names=[self.subject_name, formula.day.name])
-            return Rows(index, usable, nothing, no_covariates, np.empty(0, np.intp), nobody), nothing
+            return (
+                Rows(index, usable, nothing, no_covariates, np.empty(0, np.intp), nobody),
+                nothing,
+                {"responses": np.empty((0, len(formula.responses)))} if formula.responses else {},
+            )
         time = self.axis.inside(self.axis.to_numbers(formula.time(table)))
-        value = to_floats(formula.value(table), self.value_name) if with_value else np.zeros(count)
+        value, extra = formula.readings(table, False) if with_value else (np.zeros(count), {})
         covariates = formula.covariates(table, count)
         codes, labels = _subjects(subject(table) if subject else None, self.subject_name, count)
         if subject and formula.day:
@@ -164,9 +164,9 @@ class Reader:
         keep = ~(np.isnan(time) | np.isnan(value) | np.isnan(covariates).any(axis=1)) & (codes >= 0)
         if not keep.all():
             usable[usable] = keep
-            time, value, covariates = time[keep], value[keep], covariates[keep]
+            time, value, covariates, extra = time[keep], value[keep], covariates[keep], _kept(extra, keep)
             codes, labels = _renumbered(codes[keep], labels)
-        return Rows(index, usable, time, covariates, codes, labels), value
+        return Rows(index, usable, time, covariates, codes, labels), value, extra
 
 
 @dataclass(frozen=True)
@@ -207,6 +207,23 @@ class Study:
         time, covariates, codes = (in_table_order(column, self.order) for column in columns)
         return Rows(self.index, np.ones(sample.n_rows, dtype=bool), time, covariates, codes, self.labels)
 
+    def of_response(self, which: int) -> "Study":
+        """That of one of several responses."""
+        sample, subjects, rows = self.sample.of_response(which)
+        places, order = np.unique(rows if self.order is None else self.order[rows], return_inverse=True)
+        used = places if isinstance(self.used, slice) else self.used[places]
+        n_missing = self.n_missing + self.sample.n_rows - sample.n_rows
+        return Study(
+            sample,
+            self.labels[subjects],
+            self.index[places],
+            used,
+            order,
+            n_missing,
+            self.n_outside,
+            self.n_copies,
+        )
+
     def in_sample_order(self, by_table_row: Floats) -> Floats:
         """Entries given for every row of the user's table, such as weights, in the sample's order."""
         by_used_row = by_table_row[self.used]
@@ -245,27 +262,25 @@ def _on_circle(sample: Sample, order: Ints | None) -> tuple[Sample, Ints | None]
     """The sample with its times taken around the circle and sorted again, and its rows' new `order`."""
     codes = sample.per_row(np.arange(sample.n_subjects))
     sample, moved = Sample.from_rows(
-        wrapped(sample.time), sample.value, sample.covariates, codes, sample.n_subjects
+        wrapped(sample.time), sample.value, sample.covariates, codes, sample.n_subjects, **sample.extra
     )
     return sample, order if moved is None else moved if order is None else order[moved]
 
 
 def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tuple[Study, Reader]:
-    table = given.where(complete(given, formula.expressions))
+    table = given.where(formula.complete(given, formula.beside_values))
     n_rows = _some_rows(len(table.index), given, formula)
-    times = _learn_column(formula.time, table, n_rows)
-    subjects = _learn_column(formula.subject, table, n_rows) if formula.subject else None
+    times = formula.time.column(table, True)
+    subjects = formula.subject.column(table, True) if formula.subject else None
     _check_argument_order(formula, times, subjects)
     axis = TimeAxis.of(times, formula.time.name)
     if formula.period is not None:
         axis, domain = axis.around(formula.period, domain), None
     time = axis.to_numbers(times)
-    value = to_floats(_learn_column(formula.value, table, n_rows), formula.value.name)
+    value, extra = formula.readings(table, True)
     codes, labels = _subjects(subjects, formula.subject.name if formula.subject else "subject", n_rows)
     if formula.day:
-        codes, labels = nested_codes(
-            codes, labels, _learn_column(formula.day, table, n_rows), formula.day.name
-        )
+        codes, labels = nested_codes(codes, labels, formula.day.column(table, True), formula.day.name)
 
     # An expression can be missing where its columns are not, as with the log of a negative number.
     keep = ~(np.isnan(time) | np.isnan(value)) & (codes >= 0)
@@ -282,7 +297,7 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
     while True:
         n_rows = _some_rows(int(np.count_nonzero(keep)), given, formula)
         if n_rows < len(keep):
-            table, time, value = table.where(keep), time[keep], value[keep]
+            table, time, value, extra = table.where(keep), time[keep], value[keep], _kept(extra, keep)
             codes, labels = _renumbered(codes[keep], labels)
         covariates = formula.learn_covariates(table, time)
         keep = np.isfinite(covariates.sum(axis=1))
@@ -290,7 +305,9 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
             break
 
     n_missing = len(given.index) - n_rows - n_outside
-    if n_missing and missing != "drop":
+    if missing != "drop" and (
+        n_missing := n_missing + int(np.isnan(extra.get("responses", [[]])).any(axis=1).sum())
+    ):
         incomplete = [name for e in formula.expressions for name in e.columns if given[name].hasnans]
         raise ValueError(
             f"{n_missing:,} row(s) have a missing entry, in {sorted(set(incomplete)) or 'an expression'}. "
@@ -303,9 +320,14 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
         axis = axis.between(first, last)
         _refuse_stray_time(time, axis)
     for expression in formula.expressions:
-        expression.learn_scope(table, codes)
-    sample, order = Sample.from_rows(axis.to_unit(time), value, covariates, codes, len(labels))
+        if (present := expression.present(table)).any():
+            expression.learn_scope(table.where(present), codes[present])
+    sample, order = Sample.from_rows(axis.to_unit(time), value, covariates, codes, len(labels), **extra)
     return Study(sample, labels, table.index, table.rows, order, n_missing, n_outside), Reader(formula, axis)
+
+
+def _kept(extra: dict[str, Floats], rows: np.ndarray) -> dict[str, Floats]:
+    return {role: column[rows] for role, column in extra.items()}
 
 
 def _check_scopes(expressions: list[Expression], allowed: list[str]) -> None:
@@ -328,13 +350,6 @@ def _some_rows(count: int, given: Table, formula: Formula) -> int:
         cause = f"each of the {total:,} rows lacks one of {columns}" if total else "the table is empty"
         raise ValueError(f"There are no rows to fit: {cause}. Check the data and any subset.")
     return count
-
-
-def _learn_column(expression: Expression, table: Table, n_rows: int) -> pd.Series:
-    column = as_column(expression.learn(table), expression.name)
-    if len(column) != n_rows:
-        raise ValueError(f"{expression.code!r} gives {len(column):,} entries for {n_rows:,} complete rows.")
-    return column
 
 
 def _subjects(column: Any, name: str, n_rows: int) -> tuple[Ints, pd.Index]:

@@ -1,6 +1,7 @@
 """The user's table in any of three forms (formula, arrays, wide), read as one: long rows."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ def from_arrays(
     endog: Any, time: Any, subject: Any, exog: Any, varying: Any = None, period: Any = None, day: Any = None
 ) -> tuple[Formula, pd.DataFrame]:
     """Gather arrays into a table, with the formula that reads it. `subject` is None for one series."""
+    if isinstance(endog, Mapping) or (np.ndim(endog := to_pandas(endog)) == 2 and np.shape(endog)[1] > 1):
+        return _with_responses(from_arrays(_first(endog), time, subject, exog, varying, period, day), endog)
     given = {"value": endog, "time": time} | {
         role: x for role, x in {"subject": subject, "day": day}.items() if x is not None
     }
@@ -62,6 +65,23 @@ def from_arrays(
     ), frame if index is None else frame.set_axis(index)
 
 
+def _first(endog: Any) -> Any:
+    """The first of several responses, under no name that another column could have."""
+    first = as_frame(endog).iloc[:, 0]
+    return first.rename(None) if isinstance(endog, pd.DataFrame) else first.to_numpy()
+
+
+def _with_responses(plain: tuple[Formula, pd.DataFrame], endog: Any) -> tuple[Formula, pd.DataFrame]:
+    """A table and its formula, with the columns of `endog` in the place of its one response."""
+    (formula, frame), values = plain, _named_columns(as_frame(endog), "endog", "y")
+    frame = frame.drop(columns=formula.value.name)
+    if shared := set(values) & set(frame.columns):
+        raise ValueError(f"The response {shared.pop()!r} has the name of another column. Rename it.")
+    responses = list(map(_column, values))
+    formula = replace(formula, value=responses[0], responses=responses if len(responses) > 1 else [])
+    return formula, frame.assign(**{name: column.array for name, column in values.items()})
+
+
 def _refuse_shared(covariates: dict[str, pd.Series], names: list[str]) -> None:
     if shared := set(covariates) & set(names):
         raise ValueError(f"exog repeats the column {shared.pop()!r}, which cannot be a covariate. Drop it.")
@@ -78,12 +98,16 @@ def _covariate_columns(table: Any, source: str, prefix: str) -> dict[str, pd.Ser
         return {}
     frame = pd.DataFrame(to_pandas(table))
     check_covariate_count(frame.shape[1], source)
+    columns = _named_columns(frame, source, prefix)
+    # The mean curve absorbs the intercept that add_constant supplies.
+    return {name: column for name, column in columns.items() if not (column == 1).all()}
+
+
+def _named_columns(frame: pd.DataFrame, source: str, prefix: str) -> dict[str, pd.Series]:
     names = [name if isinstance(name, str) else f"{prefix}{k + 1}" for k, name in enumerate(frame.columns)]
     if len(set(names)) < len(names):
         raise ValueError(f"{source} has columns of the same name ({names}). Rename them.")
-    columns = {name: as_column(frame.iloc[:, k], name) for k, name in enumerate(names)}
-    # The mean curve absorbs the intercept that add_constant supplies.
-    return {name: column for name, column in columns.items() if not (column == 1).all()}
+    return {name: as_column(frame.iloc[:, k], name) for k, name in enumerate(names)}
 
 
 def _check_aligned(arrays: dict[str, Any]) -> pd.Index | None:
@@ -97,24 +121,33 @@ def _check_aligned(arrays: dict[str, Any]) -> pd.Index | None:
     return first
 
 
-def _plain_formula(names: list[str], covariates: list[str], varying: list[str], period: Any) -> Formula:
-    def column(name: str) -> Expression:
-        return Expression(name if name.isidentifier() else f"Q({name!r})", [name], {})
+def _column(name: str) -> Expression:
+    return Expression(name if name.isidentifier() else f"Q({name!r})", [name], {})
 
-    value, time, *labels = map(column, names)
+
+def _plain_formula(names: list[str], covariates: list[str], varying: list[str], period: Any) -> Formula:
+    value, time, *labels = map(_column, names)
     subject, day = [*labels, None, None][:2]
-    factors = {name: column(name) for name in covariates}
+    factors = {name: _column(name) for name in covariates}
     terms = [[name] for name in covariates], [[name] for name in varying]
     return Formula("", value, time, subject, factors, *terms, period=period, day=day)
 
 
+def side_by_side(tables: Any) -> pd.DataFrame:
+    """A wide table, from one or from a dict of them by response. Its headers are then pairs of response and time."""
+    if isinstance(tables, Mapping) and tables and all(np.ndim(table) == 2 for table in tables.values()):
+        return pd.concat({name: as_frame(table) for name, table in tables.items()}, axis=1)
+    return as_frame(tables)
+
+
 @dataclass(frozen=True)
 class Wide:
-    """A table of subjects by times, with NaN where a subject was not seen."""
+    """A table of subjects by times, with NaN where a subject was not seen. `responses` may name each column's."""
 
     values: Floats
     times: pd.Index
     labels: pd.Index
+    responses: pd.Index | None = None
 
     @classmethod
     def read(cls, frame: Any, nested: bool = False) -> "Wide":
@@ -122,7 +155,9 @@ class Wide:
 
         If `nested`, the labels stay pairs of subject and day.
         """
-        frame = as_frame(frame)
+        frame, responses = side_by_side(frame), None
+        if frame.columns.nlevels == 2:
+            frame, responses = frame.droplevel(0, axis=1), frame.columns.get_level_values(0)
         if nested and frame.index.nlevels != 2:
             raise ValueError("nested=True needs an index of two levels. Use frame.set_index([subject, day]).")
         if frame.index.has_duplicates or frame.index.to_flat_index().hasnans:
@@ -135,9 +170,9 @@ class Wide:
             )
         times, labels = _header_times(frame.columns), frame.index if nested else labels
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
-            return cls(frame.to_numpy(dtype=float), times, labels)
+            return cls(frame.to_numpy(dtype=float), times, labels, responses)
         cells = [to_floats(frame.iloc[:, k], str(name)) for k, name in enumerate(frame.columns)]
-        return cls(np.column_stack(cells), times, labels)
+        return cls(np.column_stack(cells), times, labels, responses)
 
     def long(
         self, names: list[str] | None = None, exog: Any = None, varying: Any = None, period: Any = None
@@ -146,6 +181,8 @@ class Wide:
 
         `exog` and `varying` hold covariates by subject.
         """
+        if self.responses is not None:
+            return self._joint(self.responses, names, exog, varying, period)
         levels = [self.labels.get_level_values(k) for k in range(self.labels.nlevels)]
         if names is None:
             roles = ["value", "time", "subject", "day"][: 2 + len(levels)]
@@ -166,6 +203,17 @@ class Wide:
         return _plain_formula(names, list(covariates), changing, period), pd.DataFrame(
             table, index, copy=False
         )
+
+    def _joint(self, responses: pd.Index, *options: Any) -> tuple[Formula, pd.DataFrame]:
+        """`long` for several responses, with a row for each time at which any was read."""
+        (which, named), (when, times) = pd.factorize(responses), pd.factorize(self.times)
+        if len(np.unique(which * len(times) + when)) < len(when):
+            raise ValueError("The wide table has a time twice for one response. Give it as a long table.")
+        cells = np.full((len(self.values), len(times), len(named)), np.nan)
+        cells[:, when, which] = self.values
+        seen = ~np.isnan(cells).all(axis=2)
+        visits = Wide(np.where(seen, 0, np.nan), times.rename(self.times.name), self.labels).long(*options)
+        return _with_responses(visits, pd.DataFrame(cells[seen], columns=named))
 
     def _by_subject(self, table: Any) -> Any:
         """Covariates in the subjects' order: by label if they have any, or else by position."""

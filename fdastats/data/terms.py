@@ -1,4 +1,4 @@
-"""The terms of a formula's text: its response, its special term, and the covariates, some of them varying."""
+"""The terms of a formula's text: its responses, its special term, and the covariates, some of them varying."""
 
 import ast
 import re
@@ -24,7 +24,7 @@ class Terms:
         The `varying` ones stand last.
     """
 
-    response: str
+    responses: list[str]
     arguments: dict[str, str]
     covariates: list[Term]
     varying: list[Term]
@@ -48,8 +48,9 @@ class Terms:
         except (patsy.PatsyError, SyntaxError) as error:
             reason = error.message if isinstance(error, patsy.PatsyError) else error.msg
             raise ValueError(f"The formula {text!r} cannot be parsed: {reason}. {usage}") from None
-        if sum(map(len, responses)) != 1:
-            raise ValueError(f"The formula {text!r} needs exactly one response before '~'. {usage}")
+        if {len(term) for term in responses} != {1} or (special != "fpc" and len(responses) > 1):
+            wanted = "a response, or several joined by '+'," if special == "fpc" else "exactly one response"
+            raise ValueError(f"The formula {text!r} needs {wanted} before '~'. {usage}")
         if misplaced:
             raise ValueError(
                 f"varying() must be a term of its own around covariates, unlike {misplaced[0]!r} here. "
@@ -65,7 +66,12 @@ class Terms:
         # As a term within an interaction is part of it, a term within a varying one varies.
         terms = list({frozenset(term): term for term in (*terms, *varying) if term != holding[0]}.values())
         varying = [term for term in terms if any(set(term) <= set(other) for other in varying)]
-        return cls(responses[0][0], arguments, [t for t in terms if t not in varying] + varying, varying)
+        return cls(
+            [term[0] for term in responses],
+            arguments,
+            [t for t in terms if t not in varying] + varying,
+            varying,
+        )
 
 
 def _sides(text: str) -> tuple[list[Term], list[Term]]:

@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
+from scipy import sparse
 
 from fdastats._runtime import added, each
 from fdastats._types import Floats, Ints
@@ -45,6 +46,13 @@ class SparseRows:
     @classmethod
     def of_columns(cls, columns: Floats) -> "SparseRows":
         return cls(np.zeros(len(columns), np.intc), columns, columns.shape[1])
+
+    @property
+    def matrix(self) -> sparse.csr_array:
+        count, width = self.values.shape
+        columns = (self.first[:, None] + np.arange(width)) % max(self.size, 1)
+        entries = self.values.ravel(), columns.ravel(), np.arange(count + 1) * width
+        return sparse.csr_array(entries, shape=(count, self.size))
 
     def times(self, other: "SparseRows", starts: Ints, stops: Ints) -> Floats:
         """This matrix's transpose times the other, over each run of rows."""
@@ -222,6 +230,14 @@ class Design:
     def multipliers(self, part: Sample) -> Floats:
         """Curves by rows: what multiplies the mean, and then each effect curve."""
         return np.vstack([np.ones(part.n_rows), part.covariates.T[::-1][: sum(self.varying)][::-1]])
+
+    def columns(self, part: Sample) -> sparse.csr_array:
+        """X."""
+        if not part.n_rows:
+            return sparse.csr_array((0, self.effects.stop))
+        splines = SparseRows.of_splines(self.mean_basis, part.time)
+        curves = [replace(splines, values=splines.values * x[:, None]).matrix for x in self.multipliers(part)]
+        return sparse.hstack([*curves, sparse.csr_array(part.covariates)], format="csr")
 
     def fixed(self, coefficients: Floats) -> Fixed:
         """The fixed part that has these coefficients, which may have one further axis."""

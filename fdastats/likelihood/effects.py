@@ -4,12 +4,13 @@ Effects get the subject sandwich, so their limits and tests hold when groups dif
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
-from fdastats._runtime import added, each
+from fdastats._runtime import each
 from fdastats._types import Floats
 from fdastats.components.contrasts import Cosines, VaryingErrors
 from fdastats.components.functions import Spline
@@ -33,26 +34,72 @@ _LEAST_GAP = 0.02  # between visit times: a curve can stray too little in a shor
 _FLAT = 100  # a prior standard deviation, in those of the values, that constrains no cosine
 
 
-def _hedged(state: State) -> State:
-    """The state with a broad process added to its covariance, for weighing the readings in effect curves.
+def hedge(state: State) -> Floats:
+    """For each level, a broad process to add to its covariance when the readings are weighed.
 
     A covariance from few subjects misses components, and weights that trusted it would seek out the very
     directions in which these subjects happen to agree.
     """
-    design, old = state.design, state.covariance
-    variances = [
-        _MISSED / n * np.vdot(design.gram, own.matrix)
-        for n, own in zip(design.sample.level_sizes, old.levels)
-    ]
-    kernels = process(design.basis, matern52, np.full(old.n_levels, 0.3))
-    return state.moved(
-        replace(old, serial=old.serial.plus(np.array(variances), kernels, list(range(old.n_levels))))
-    )
+    design, levels = state.design, zip(state.design.sample.level_sizes, state.covariance.levels)
+    variances = [_MISSED / n * np.vdot(design.gram, own.matrix) for n, own in levels]
+    return np.multiply.outer(variances, process(design.basis, matern52, 0.3))
 
 
-def cautious_fit(state: State, wider: float) -> Restricted:
+@dataclass(frozen=True)
+class Source:
+    """What the errors of a fixed part come from: its fit, the likelihood under the `hedge`, and the subjects."""
+
+    state: State
+
+    @cached_property
+    def hedged(self) -> Marginal:
+        old, kernels = self.state.covariance, hedge(self.state)
+        serial = old.serial.plus(1.0 * kernels.any(axis=(1, 2)), kernels, list(range(old.n_levels)))
+        return Marginal(self.state.design, replace(old, serial=serial))
+
+    def sandwich(self, fit: Restricted, weights: Floats, modelled: Floats) -> Sandwich:
+        """For the estimates ``weights' X' V^-1 values``, of which the first have the `modelled` covariance.
+
+        It comes from a regression on their efficient weights, a level and the loadings, which has the same
+        leverages as the whole model and far fewer columns.
+        """
+        design, covariance = fit.marginal.design, fit.marginal.covariance
+        fixed = design.fixed(np.column_stack([weights, -fit.fixed]))
+        loadings, factor = (
+            Spline(design.basis, covariance.loadings.values.T),
+            Spline(design.basis, covariance.factor),
+        )
+        size = weights.shape[1] + 1 + covariance.rank
+
+        def of_run(run: slice) -> tuple[Floats, Floats]:
+            part = design.sample.part(run)
+            scale = np.sqrt(design.weights[design.sample.rows(run)] / covariance.sigma2)[:, None]
+            *efficient, fitted = (fixed.mean(part.time) + fixed.offsets(part.time, part.covariates)).T
+            columns = np.column_stack(
+                [*efficient, np.ones(part.n_rows), loadings(part.time), part.value + fitted]
+            )
+            columns, own = scale * columns, scale * factor(part.time)
+            sums = cross_products(own, own, part.starts), cross_products(own, columns, part.starts)
+            posterior = Posterior.nested(
+                *sums, part.clusters, covariance.factor.shape[1] - covariance.levels[0].factor.shape[1]
+            )
+            white = posterior.portion(posterior.whitened)
+            products = part.per_cluster(
+                cross_products(columns, columns, part.starts) - white.swapaxes(1, 2) @ white
+            )
+            return products[:, :-1, :-1], products[:, :-1, -1]
+
+        def runs() -> Iterator[tuple[Floats, Floats]]:
+            width = covariance.factor.shape[1] + size * design.n_curves
+            return each(of_run, pieces_for(design.sample, width) if len(modelled) else [])
+
+        return Sandwich.of_runs(runs, size, modelled)
+
+
+def cautious_fit(source: Source, wider: float) -> Restricted:
     """The fit under `wider` priors, which also leave the mean and the effect curves free along the components
     and by the sampling error of their average."""
+    state = source.state
     design, covariance, root = state.design, state.covariance, state.mean_prior.root
     free = (
         design.lift
@@ -66,7 +113,7 @@ def cautious_fit(state: State, wider: float) -> Restricted:
         blocks += [free + _unseen_shapes(state, block, count, 1, change)] * count
     prior = wider * root @ root.T + linalg.block_diag(*blocks)
     return Restricted(
-        (_hedged(state) if design.varying else state).likelihood.marginal, Cholesky.of(prior).lower
+        source.hedged if design.varying else state.likelihood.marginal, Cholesky.of(prior).lower
     )
 
 
@@ -83,40 +130,46 @@ def _unseen_shapes(state: State, block: slice, count: int, share: float, varianc
     return shape * (share * visible + variance)
 
 
-def sampling_errors(
-    state: State, scaling: Scaling, cautious: Restricted
-) -> tuple[Sandwich, Fixed, VaryingErrors | None]:
-    """The constant effects' sandwich; the fixed part's errors under the model; and those of any effect curves."""
-    design, root = state.design, state.likelihood.fixed_root
+def constant_effects(source: Source, scaling: Scaling) -> Sandwich:
+    """Their sandwich. What other weights would change shows the error that comes from estimating these."""
+    state, design, root = source.state, source.state.design, source.state.likelihood.fixed_root
     to_effects, first = scaling.scale * scaling.whitener, len(scaling.whitener) - sum(design.varying)
     effects = to_effects @ root[design.effects]
-    sandwich = _sandwich(state.likelihood, root @ effects.T, effects[:first] @ effects[:first].T)
-    if first:  # what other weights would change shows the error that comes from estimating these
-        other = _hedged(state).likelihood
-        change = to_effects[:first] @ (other.fixed - state.likelihood.fixed)[design.effects]
-        sandwich = replace(sandwich, covariance=sandwich.covariance + np.outer(change, change))
-    if not design.varying:
-        return sandwich, scaling.in_units(design.fixed(cautious.fixed_root), centred=True), None
+    sandwich = source.sandwich(state.likelihood, root @ effects.T, effects[:first] @ effects[:first].T)
+    if not first:
+        return sandwich
+    change = Restricted(source.hedged, state.mean_prior.root).fixed - state.likelihood.fixed
+    return sandwich.allowing(to_effects[:first] @ change[design.effects])
 
+
+def curve_errors(
+    source: Source, scaling: Scaling, cautious: Restricted
+) -> tuple[Fixed, VaryingErrors | None]:
+    """The fixed part's errors under the model, and those of any effect curves."""
+    design = source.state.design
+    to_effects, first = scaling.scale * scaling.whitener, len(scaling.whitener) - sum(design.varying)
+    if not design.varying:
+        return scaling.in_units(design.fixed(cautious.fixed_root), centred=True), None
     # The posterior's errors are turned so that those which sampling causes come first.
     root = cautious.fixed_root
     shares, turn = np.linalg.eigh(root.T @ cautious.marginal.products[:-1, :-1] @ root)
     root, count = root @ turn[:, ::-1], min(int((shares > _INFORMED).sum()), _MOST_COLUMNS)
     errors = scaling.in_units(design.fixed(root), centred=True)
-    cosines, terms = _cosines(state, cautious.marginal, to_effects), np.linalg.inv(scaling.whitener)[first:]
+    cosines, terms = _cosines(source, cautious.marginal, to_effects), np.linalg.inv(scaling.whitener)[first:]
     pvalues = [
         [cosines.pvalue(term, with_level, design.sample.level_sizes[-1] - 1) for with_level in (True, False)]
         for term in np.split(terms, np.cumsum(design.varying))[:-1]
     ]
     corrected = scaling.in_units(design.fixed(cautious.fixed))
-    checked = _sandwich(cautious, root[:, :count], np.eye(count))
+    checked = source.sandwich(cautious, root[:, :count], np.eye(count))
     seen = design.sample.distinct_times
     gaps = np.column_stack([seen[:-1], seen[1:]])[np.diff(seen) > _LEAST_GAP]
-    return sandwich, errors, VaryingErrors(corrected, errors, checked, cosines, np.array(pvalues), gaps)
+    return errors, VaryingErrors(corrected, errors, checked, cosines, np.array(pvalues), gaps)
 
 
-def _cosines(state: State, marginal: Marginal, to_effects: Floats) -> Cosines:
+def _cosines(source: Source, marginal: Marginal, to_effects: Floats) -> Cosines:
     """The cosines run over the splines' numbers, so they turn faster where the knots are close."""
+    state = source.state
     design, size, n_varying = state.design, len(state.design.mean_basis), sum(state.design.varying)
     count = min(max(_FEWEST_COSINES, min(size // 2, _MOST_COLUMNS // n_varying)), size)
     count = min(count, len(design.sample.distinct_times))
@@ -138,48 +191,5 @@ def _cosines(state: State, marginal: Marginal, to_effects: Floats) -> Cosines:
     further = (to_effects[-n_varying:, -n_varying:] @ own).reshape(-1, both.shape[1])
     rows = np.vstack([to_effects @ both[design.effects], further])
     values, errors = rows[:, 0], rows[:, 1:]
-    sandwich = _sandwich(fit, fit.fixed_root @ errors.T, errors @ errors.T)
+    sandwich = source.sandwich(fit, fit.fixed_root @ errors.T, errors @ errors.T)
     return Cosines(values, sandwich, len(to_effects), n_varying)
-
-
-def _sandwich(fit: Restricted, weights: Floats, modelled: Floats) -> Sandwich:
-    """For the estimates ``weights' X' V^-1 values``, of which the first have the `modelled` covariance.
-
-    It comes from a regression on their efficient weights, a level and the loadings, which has the same
-    leverages as the whole model and far fewer columns.
-    """
-    design, covariance = fit.marginal.design, fit.marginal.covariance
-    fixed = design.fixed(np.column_stack([weights, -fit.fixed]))
-    loadings, factor = (
-        Spline(design.basis, covariance.loadings.values.T),
-        Spline(design.basis, covariance.factor),
-    )
-    size = weights.shape[1] + 1 + covariance.rank
-
-    def of_run(run: slice) -> tuple[Floats, Floats]:
-        part = design.sample.part(run)
-        scale = np.sqrt(design.weights[design.sample.rows(run)] / covariance.sigma2)[:, None]
-        *efficient, fitted = (fixed.mean(part.time) + fixed.offsets(part.time, part.covariates)).T
-        columns = np.column_stack(
-            [*efficient, np.ones(part.n_rows), loadings(part.time), part.value + fitted]
-        )
-        columns, own = scale * columns, scale * factor(part.time)
-        sums = cross_products(own, own, part.starts), cross_products(own, columns, part.starts)
-        posterior = Posterior.nested(
-            *sums, part.clusters, covariance.factor.shape[1] - covariance.levels[0].factor.shape[1]
-        )
-        white = posterior.portion(posterior.whitened)
-        products = part.per_cluster(
-            cross_products(columns, columns, part.starts) - white.swapaxes(1, 2) @ white
-        )
-        return products[:, :-1, :-1], products[:, :-1, -1]
-
-    def runs() -> Iterator[tuple[Floats, Floats]]:
-        width = covariance.factor.shape[1] + size * design.n_curves
-        return each(of_run, pieces_for(design.sample, width) if len(modelled) else [])
-
-    nothing = np.zeros((size, size)), np.zeros(size)
-    total, total_score = added(
-        [nothing, *((information.sum(axis=0), score.sum(axis=0)) for information, score in runs())]
-    )
-    return Sandwich.of(runs(), total, total_score, modelled)

@@ -5,7 +5,10 @@ assumes Gaussian scores and noise, so a variance's error is widened where subjec
 likelihood vary more than the model expects. Those of the effects are in `effects`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg, stats
@@ -17,16 +20,18 @@ from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.components.limits import eigenpair_changes
 from fdastats.components.posterior import SubjectSums, cross_products
+from fdastats.components.sandwich import Sandwich
 from fdastats.likelihood import effects, noise
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.moves import MOST_RANK, steepest
 from fdastats.likelihood.priors import Prior, matern52, process, serial_kernels
 from fdastats.likelihood.readings import by_row, latent_model, subject_sums
+from fdastats.likelihood.restricted import Restricted
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
 
 # The priors were chosen to suit the data, so limits based on them would be too sure of the curves' shapes.
-_WIDER = 3
+WIDER = 3
 _HALL = 1.45  # (2 z^2 + 1) / 6 at 95%: times the skewness, how far a studentised limit moves
 _ROUGH = 1  # the kind of serial term that few visits most easily take for noise
 _AGREEMENT = 0.1  # of the plain average's variance
@@ -34,14 +39,9 @@ _AGREEMENT = 0.1  # of the plain average's variance
 
 def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertainty:
     """The sampling error of a likelihood fit."""
-    design, n = state.design, state.design.sample.level_sizes[-1]
-    cautious, changes = effects.cautious_fit(state, _WIDER), _parameter_errors(state)
-    sandwich, errors, varying = effects.sampling_errors(state, scaling, cautious)
-    effect_errors = (
-        errors.effects * np.sqrt(np.diag(sandwich.covariance) / np.diag(sandwich.modelled))[:, None]
-    )
-
-    first, levels = len(effect_errors), estimate.levels
+    design, n, source = state.design, state.design.sample.level_sizes[-1], effects.Source(state)
+    sandwich, changes = effects.constant_effects(source, scaling), _parameter_errors(state)
+    first, levels = len(sandwich.covariance), estimate.levels
     found = [_eigenpair_errors(state, changes, scaling.scale, own, k) for k, own in enumerate(levels)]
     whole, nested = found[0], len(levels) > 1
     if nested:
@@ -59,21 +59,31 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     return Uncertainty(
         params=params,
         params_cov=linalg.block_diag(sandwich.covariance, variances),
-        mean=scaling.in_units(design.fixed(cautious.fixed)).mean,
         eigenfunctions=estimate.components.eigenfunctions,
-        mean_errors=errors.mean,
-        effect_errors=effect_errors,
         eigenfunction_errors=whole.functions,
         dof=n - 1,
         variance_dof=dof,
-        sandwich=sandwich,
         unidentified=_confounded_share(state) * estimate.model.family.sigma2,
         unseen=unseen,
-        selection=_selection_pvalue(replace(state, likelihood=cautious)),
-        varying=varying,
         level_errors=tuple(own.functions for own in found if nested),
         ratio_errors=_ratio_errors(state, changes, scaling.scale, levels, found) if nested else None,
+        **with_fixed_part(source, scaling, sandwich),
     )
+
+
+def with_fixed_part(source: effects.Source, scaling: Scaling, sandwich: Sandwich) -> dict[str, Any]:
+    """The fields of an `Uncertainty` that describe the mean and the effects."""
+    cautious = effects.cautious_fit(source, WIDER)
+    errors, varying = effects.curve_errors(source, scaling, cautious)
+    return {
+        "mean": scaling.in_units(source.state.design.fixed(cautious.fixed)).mean,
+        "mean_errors": errors.mean,
+        "effect_errors": errors.effects
+        * np.sqrt(np.diag(sandwich.covariance) / np.diag(sandwich.modelled))[:, None],
+        "sandwich": sandwich,
+        "varying": varying,
+        "selection": _selection_pvalue(source.state, cautious),
+    }
 
 
 @dataclass(frozen=True)
@@ -120,7 +130,12 @@ def _eigenpair_errors(
     # A serial term's eigenpairs follow from its assumed form, which would make them look certain. So no
     # eigenvalue is surer than an unconstrained estimate, nor is an eigenfunction, as far as it is serial.
     to_scores = scale * latent_model(state).loadings_of(level).coefficients.T @ duals / np.sqrt(values)
-    information, inflation, dof, skew = _variance_information(state, to_scores, level or 0)
+    information, inflation, dof, skew = variance_information(
+        partial(subject_sums, state),
+        to_scores,
+        level or 0,
+        state.derivatives.information[-1, -1] * covariance.sigma2**2,
+    )
     information *= 1 - state.derivatives.lost[level or 0] / n
     coupling = np.sqrt(np.outer(values, values) / np.maximum(information, 1))
     free = np.append(2 * np.diag(coupling) ** 2, 0)
@@ -168,7 +183,7 @@ def _parameter_errors(state: State) -> Floats:
     """Rows whose outer products add up to the posterior covariance of the covariance's parameters."""
     free, n = state.covariance.loadings.matrix, state.design.sample.n_subjects
     wider = replace(
-        state, priors=[Prior.of(_WIDER * (prior.root @ prior.root.T + free)) for prior in state.priors]
+        state, priors=[Prior.of(WIDER * (prior.root @ prior.root.T + free)) for prior in state.priors]
     )
     sizes = np.array(state.design.sample.level_sizes)
     left = np.sqrt(np.maximum(1 - state.derivatives.lost / sizes, 1 / sizes))[
@@ -181,10 +196,15 @@ def _parameter_errors(state: State) -> Floats:
     return errors
 
 
-def _variance_information(state: State, to_scores: Floats, level: int) -> tuple[Floats, ...]:
+def variance_information(
+    over: Callable[..., list[Any]], to_scores: Floats, level: int, of_noise: float
+) -> tuple[Floats, ...]:
     """For each two components, the subjects' worth of information on their scores' correlation. Then, for
     each eigenvalue and sigma2: the sandwich variance over the model's, which heavy tails raise; its degrees
-    of freedom; and the standard errors by which skewness moves its upper limit."""
+    of freedom; and the standard errors by which skewness moves its upper limit.
+
+    `over` applies a function to the sums of each run of subjects, and `of_noise` is the information on log(sigma2).
+    """
 
     def of_piece(sums: SubjectSums) -> tuple[Floats, ...]:
         posterior = sums.posterior()
@@ -204,8 +224,7 @@ def _variance_information(state: State, to_scores: Floats, level: int) -> tuple[
             (slopes * squares).sum(axis=0),
         )
 
-    information, observed, fourth, third = added(subject_sums(state, of_piece))
-    of_noise = state.derivatives.information[-1, -1] * state.covariance.sigma2**2
+    information, observed, fourth, third = added(over(of_piece))
     inflation = np.maximum(observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-6), 1)
     # Only the excess over the model's variance is estimated, and often from a few subjects.
     dof = 2 * observed**2 / (fourth * (1 - 1 / inflation) ** 2 + 1e-12 * observed**2 + 1e-300)
@@ -238,12 +257,12 @@ def _confounded_share(state: State) -> float:
     return float(min(2 * (np.sqrt(max(after / 2, before)) - np.sqrt(before)) / old.sigma2, 1))
 
 
-def _selection_pvalue(state: State) -> float:
+def _selection_pvalue(state: State, cautious: Restricted) -> float:
     """Hausman's test of the fit's mean against the plain average of the readings, in level, slope and bend.
 
     Both estimate the same curve, unless who is seen depends on the values.
     """
-    design, sample, cautious = state.design, state.design.sample, state.likelihood
+    design, sample = state.design, state.design.sample
     shapes = np.polynomial.legendre.legvander(2 * sample.time - 1, 2) * design.trust[:, None]
     splines = design.mean_basis.design(sample.time).T
     fixed = np.vstack(

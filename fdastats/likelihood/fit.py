@@ -29,7 +29,7 @@ from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
 
-_NEGLIGIBLE = 0.005  # of sigma2: what leaving out the smallest components may add to prediction error
+NEGLIGIBLE = 0.005  # of sigma2: what leaving out the smallest components may add to prediction error
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class LikelihoodEstimate(Estimate):
     def uncertainty(self, sample: Sample) -> Uncertainty:
         return errors.uncertainty(self.state(sample), self.scaling, self)
 
-    def refit(self, sample: Sample, subjects: Ints) -> Estimate:
+    def refit(self, sample: Sample, subjects: Ints) -> "LikelihoodEstimate":
         state = self.state(sample.take_units(subjects)).with_noise_df().optimised(search.TOLERANCE)
         return _estimate(state, self.scaling, self.components.grid, self.retained)
 
@@ -134,7 +134,7 @@ def fit(
         warnings.warn(
             "The likelihood fit did not converge, so its estimates may be poor. Compare it with its local_linear.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     per_interval = (
         2.5 / np.diff(state.design.mean_basis.breaks).min()
@@ -169,7 +169,7 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
         # Serial terms bring many components that do not matter to anyone's predicted curve.
         predicted = (((latent - shift) @ found.projection) ** 2).mean(axis=0)
         needed = np.count_nonzero(
-            np.cumsum(predicted[::-1]) > _NEGLIGIBLE * model.family.sigma2 * grid.weights.sum()
+            np.cumsum(predicted[::-1]) > NEGLIGIBLE * model.family.sigma2 * grid.weights.sum()
         )
         serial = (covariance if level is None else covariance.levels[level]).serial
         supported = min(max(rank, int(needed) if serial.kinds else 0), len(predicted))

@@ -89,7 +89,7 @@ class CurveModel(Model):
         self._reader, self._study = reader, study
         endog, exog = np.empty(0), None
         if study is not None:
-            endog = in_table_order(study.sample.value, study.order)
+            endog = in_table_order(study.sample.extra.get("responses", study.sample.value), study.order)
         super().__init__(endog, hasconst=False)
         if study is not None and reader.formula.names:
             exog = in_table_order(study.sample.covariates, study.order)

@@ -15,9 +15,10 @@ def warn_of_gross_errors(sample: Sample, labels: pd.Index, rows: Ints, stackleve
     """For `rows` of new visits, which no result lists."""
     if len(rows):
         label = labels[np.searchsorted(sample.starts, rows[:1], "right") - 1].tolist()[0]
+        which = "" if "responses" in sample.extra else f" {sample.value[rows[0]]:g}"
         warnings.warn(
-            f"{len(rows):,} reading(s) were taken for gross errors and set aside, such as subject {label!r}'s "
-            f"{sample.value[rows[0]]:g}. To keep them, fit with robust=False.",
+            f"{len(rows):,} reading(s) were taken for gross errors and set aside, such as subject {label!r}'s"
+            f"{which}. To keep them, fit with robust=False.",
             stacklevel=stacklevel + 1,
         )
 

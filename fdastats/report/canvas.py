@@ -58,6 +58,16 @@ def panels(ax: Any, rows: int, columns: int) -> list[Any]:
     return list(np.ravel(ax))
 
 
+def page(ax: Any, count: int) -> list[Any]:
+    """So many `panels`, in up to three columns."""
+    if count == 1 or np.size(ax) == count:
+        return np.ravel(ax).tolist()
+    every = panels(ax, -(-count // min(count, 3)), min(count, 3))
+    for spare in every[count:]:
+        spare.set_axis_off()
+    return every[:count]
+
+
 def chosen_subjects(labels: pd.Index, subjects: Any, size: np.ndarray) -> np.ndarray:
     """The positions of the `subjects` asked for, or of four spread over the range of `size`."""
     if subjects is None:

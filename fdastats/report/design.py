@@ -1,6 +1,6 @@
 """What any summary says about the visits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,8 @@ class Design:
         The longest follow-up, as a share of the domain.
     schedule : list
         The distinct times as plain numbers, if they are few.
+    ends : list
+        The first and the last time, likewise.
     """
 
     n_rows: int
@@ -55,6 +57,7 @@ class Design:
     schedule: list[float]
     n_copies: int = 0
     n_clusters: int | None = None
+    ends: list[float] = field(default_factory=list)
 
     @classmethod
     def of(cls, study: Study, axis: TimeAxis) -> "Design":
@@ -72,7 +75,8 @@ class Design:
             sample.longest_span,
             schedule,
             study.n_copies,
-            *sample.level_sizes[1:],
+            None if sample.clusters is None else sample.level_sizes[1],
+            axis.from_unit(np.array([sample.time.min(), sample.time.max()])).tolist(),
         )
 
     def facts(self, reader: Reader) -> dict[str, Any]:

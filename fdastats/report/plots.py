@@ -124,6 +124,16 @@ def scree(ax: Any, shares: np.ndarray, retained: int) -> None:
     ax.set(xticks=numbers[:: 1 + len(shares) // 13], ylim=(0, 104))
 
 
+def shares(ax: Any, table: pd.DataFrame) -> None:
+    """A table of shares as shaded cells, with their percentages."""
+    ax.pcolormesh(table.to_numpy(), cmap="Blues", vmin=0, vmax=1.6, edgecolors="white")
+    for (row, column), share in np.ndenumerate(table.to_numpy()):
+        ax.text(column + 0.5, row + 0.5, f"{100 * share:.0f}", ha="center", va="center", fontsize="small")
+    for axis, labels in ((ax.xaxis, table.columns), (ax.yaxis, table.index)):
+        axis.set_ticks(np.arange(len(labels)) + 0.5, list(map(text, labels)))
+    ax.invert_yaxis()
+
+
 def criterion(ax: Any, curves: Mapping[str, pd.Series], chosen: Mapping[str, float]) -> None:
     """Criteria against a tuning constant on a log axis, with each choice marked."""
     drawn = []

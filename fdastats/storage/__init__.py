@@ -26,6 +26,7 @@ from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Level, Options, Uncertainty
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid, Spline
+from fdastats.components.joint import JointModel
 from fdastats.components.model import Fixed, LatentModel
 from fdastats.components.prediction import Scores
 from fdastats.components.sandwich import Sandwich
@@ -35,6 +36,9 @@ from fdastats.data.formula import Formula, caller_namespace
 from fdastats.data.references import Reference
 from fdastats.data.sample import Sample
 from fdastats.data.study import Reader, Study
+from fdastats.joint.fit import JointEstimate
+from fdastats.joint.scoring import Parameters
+from fdastats.joint.spaces import Space
 from fdastats.likelihood.covariance import Covariance, Loadings, Noise, Serial
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.likelihood.priors import Prior
@@ -158,6 +162,7 @@ register(local_estimate=LocalEstimate, smoothing=Smoothing, weighting=Weighting,
 register(likelihood_estimate=LikelihoodEstimate, scaling=Scaling, prior=Prior, covariance=Covariance)
 register(gross_errors=GrossErrors, loadings=Loadings, serial=Serial, noise=Noise)
 register(level=Level, fixed=Fixed, varying_errors=VaryingErrors, cosines=Cosines)
+register(joint_estimate=JointEstimate, joint_model=JointModel, joint_parameters=Parameters, space=Space)
 register(cyclic_basis=CyclicSpline, curves_pca=CurvesPCA, derivative_basis=Derivative)
 register(**{f"{name.lower()}_basis": getattr(basis, name) for name in basis.__all__ if name != "Basis"})
 define(

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from fdastats._runtime import threads
-from fdastats._types import Floats
+from fdastats._types import Floats, Ints
 from fdastats.components import prediction
 from fdastats.components.checks import Checks
 from fdastats.components.estimate import Estimate, Options, Uncertainty
@@ -20,9 +20,6 @@ from fdastats.local_linear import fit as local_linear
 from fdastats.local_linear.weights import Weighting
 from fdastats.models.outliers import warn_of_gross_errors
 from fdastats.report.design import Design
-
-# What a saved file holds besides the fields, so that a later release never has to rebuild it.
-COMPUTED = ("design", "uncertainty", "levels", "llf", "local", "n_outliers")
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,9 @@ class Fit:
     n_jobs: int | None = None
     inherited: dict[str, Any] = field(default_factory=dict)
 
+    # What a saved file holds besides the fields, so that a later release never has to rebuild it.
+    COMPUTED: ClassVar[tuple[str, ...]] = ("design", "uncertainty", "levels", "llf", "local", "n_outliers")
+
     @classmethod
     def of(
         cls,
@@ -58,7 +58,7 @@ class Fit:
         estimate: Estimate,
         times: Any,
         n_jobs: int | None,
-    ) -> "Fit":
+    ) -> Self:
         """The fit with its scores. `times` is None unless the user gave them."""
         times = reader.axis.from_unit(estimate.components.grid.points) if times is None else times
         scores, _ = Scores.of(study.sample, estimate, options.score_method)
@@ -73,6 +73,26 @@ class Fit:
     @property
     def sample(self) -> Sample:
         return self.visits("This").sample
+
+    @property
+    def whole(self) -> "Fit":
+        """The fit that gives the scores, which for one response of a joint fit is that."""
+        return self
+
+    @property
+    def share_of_whole(self) -> tuple[slice, slice | Ints]:
+        """Its responses and its parameters, among those of the `whole`."""
+        return slice(None), slice(None)
+
+    @property
+    def weight(self) -> float:
+        """What its response's squares count for in the components."""
+        return 1.0
+
+    @property
+    def positions(self) -> Ints:
+        """Where the sample's subjects stand among the `labels`."""
+        return np.arange(len(self.labels))
 
     @cached_property
     def subject_labels(self) -> pd.Index:
@@ -107,7 +127,7 @@ class Fit:
     def levels(self) -> Floats | None:
         """Each subject's shift by its constant effects, and then its centred covariates whose effects vary.
         None if any change over visits."""
-        sample, model = self.sample, self.estimate.model
+        sample, model = self.whole.sample, self.estimate.model
         first = sample.covariates[sample.starts[:-1]]
         if not np.array_equal(sample.per_row(first), sample.covariates):
             return None
@@ -125,8 +145,7 @@ class Fit:
         """Each subject's curve at its visits."""
         sample = self.sample
         with threads(self.n_jobs):
-            subject = sample.per_row(np.arange(sample.n_subjects))
-            return self.curves_at(sample.time, sample.covariates, subject, self.scores)
+            return self.curves_at(sample.time, sample.covariates, sample.per_row(self.positions), self.scores)
 
     @cached_property
     def checks(self) -> Checks:
@@ -240,32 +259,37 @@ class Fit:
             'curve with which="mean".'
         )
 
-    def without_visits(self) -> "Fit":
+    def without_visits(self) -> Self:
         """The fit with everything that its summary and prediction limits need, and no reading."""
-        kept = {name: getattr(self, name) for name in (*COMPUTED, "covariances")}
-        if isinstance(self.local, Fit):
-            kept["local"] = self.local.without_visits()
         estimate = self.estimate
         if isinstance(estimate, local_linear.LocalEstimate):  # the user's own weights are by subject
             scheme = Weighting(estimate.smoothing.weighting.name)
             estimate = replace(estimate, smoothing=replace(estimate.smoothing, weighting=scheme))
-        stripped = replace(self, study=None, estimate=estimate)
-        vars(stripped).update(kept)
-        return stripped
+        return replace(self, study=None, estimate=estimate).remembering(self.computed(with_visits=False))
+
+    def computed(self, with_visits: bool) -> dict[str, Any]:
+        """What came from the visits and must outlast them."""
+        names = [*self.COMPUTED, *([] if with_visits or self.whole is not self else ["covariances"])]
+        computed = {name: getattr(self, name) for name in names}
+        if isinstance(local := computed.get("local"), Fit):
+            computed["local"] = (local if with_visits else local.without_visits()).stored()
+        return computed
+
+    def remembering(self, computed: dict[str, Any]) -> Self:
+        """The inverse of `computed`."""
+        vars(self).update(computed)
+        if isinstance(local := computed.get("local"), dict):
+            vars(self)["local"] = Fit.restored(self.reader, self.study, **local)
+        return self
 
     def stored(self) -> dict[str, Any]:
         """The contents of a saved file, but for the reader and the study, which the model holds."""
-        names = [*COMPUTED, *(["covariances"] if self.study is None else [])]
-        computed = {name: getattr(self, name) for name in names}
-        computed["local"] = self.local.stored() if isinstance(self.local, Fit) else self.local
         fields = ("options", "estimate", "times", "labels", "scores", "inherited")
-        return {name: getattr(self, name) for name in fields} | {"computed": computed}
+        return {name: getattr(self, name) for name in fields} | {
+            "computed": self.computed(self.study is not None)
+        }
 
     @classmethod
-    def restored(cls, reader: Reader, study: Study | None, computed: dict[str, Any], **fields: Any) -> "Fit":
+    def restored(cls, reader: Reader, study: Study | None, computed: dict[str, Any], **fields: Any) -> Self:
         """The inverse of `stored`."""
-        fit = cls(reader, study, **fields)
-        vars(fit).update(computed)
-        if isinstance(local := computed.get("local"), dict):
-            vars(fit)["local"] = cls.restored(reader, study, **local)
-        return fit
+        return cls(reader, study, **fields).remembering(computed)

@@ -15,10 +15,10 @@ from fdastats.components.limits import variance_limits
 from fdastats.data.formula import linear_constraint
 
 if TYPE_CHECKING:
-    from fdastats.models.fpca.results import FPCAResults
+    from fdastats.models.fpca.base import FittedResults
 
 
-def _arrays(self: "FPCAResults") -> LikelihoodModelResults:
+def _arrays(self: "FittedResults") -> LikelihoodModelResults:
     """The parameters as plain arrays, which is how statsmodels' own methods take them."""
     covariance = self._fit.uncertainty.params_cov * np.outer(self._units, self._units)
     arrays = LikelihoodModelResults(self.model, self.params.to_numpy(), covariance, use_t=self.use_t)
@@ -27,7 +27,7 @@ def _arrays(self: "FPCAResults") -> LikelihoodModelResults:
 
 
 def _sandwich_test(
-    self: "FPCAResults", contrasts: Floats, deviations: Floats
+    self: "FittedResults", contrasts: Floats, deviations: Floats
 ) -> tuple[float, float, float] | None:
     """F and its degrees of freedom, if the contrasts are of effects that have a sandwich to give them."""
     sandwich, first = self._fit.uncertainty.sandwich, self._n_effects
@@ -37,7 +37,7 @@ def _sandwich_test(
     return statistic, numerator, float(np.clip(denominator, 1, max(self.n_subjects - 1, 1)))
 
 
-def _dof(self: "FPCAResults", contrasts: Floats) -> Floats:
+def _dof(self: "FittedResults", contrasts: Floats) -> Floats:
     """The degrees of freedom of each contrast on its own."""
     sandwich, first = self._fit.uncertainty.sandwich, self._n_effects
     if sandwich is None:
@@ -46,13 +46,13 @@ def _dof(self: "FPCAResults", contrasts: Floats) -> Floats:
     return np.where(contrasts[:, first:].any(axis=1) | ~contrasts.any(axis=1), self.df_resid, own)
 
 
-def df_effects(self: "FPCAResults") -> pd.Series:
+def df_effects(self: "FittedResults") -> pd.Series:
     """The degrees of freedom of each effect's test. They are few when a few subjects carry the effect."""
     first = self._n_effects
     return pd.Series(_dof(self, np.eye(first, len(self.params))), self.params.index[:first], name="df")
 
 
-def cov_params(self: "FPCAResults", *args: Any, **kwargs: Any) -> Any:
+def cov_params(self: "FittedResults", *args: Any, **kwargs: Any) -> Any:
     """The covariance of `params`, allowing for correlation within subjects.
 
     With arguments, as statsmodels' ``cov_params``.
@@ -61,23 +61,23 @@ def cov_params(self: "FPCAResults", *args: Any, **kwargs: Any) -> Any:
     return covariance if args or kwargs else pd.DataFrame(covariance, self.params.index, self.params.index)
 
 
-def bse(self: "FPCAResults") -> pd.Series:
+def bse(self: "FittedResults") -> pd.Series:
     """The standard errors of `params`."""
     return pd.Series(np.sqrt(np.diag(self.cov_params())), self.params.index)
 
 
-def tvalues(self: "FPCAResults") -> pd.Series:
+def tvalues(self: "FittedResults") -> pd.Series:
     """The effects over their standard errors; NaN for variances."""
     return (self.params / self.bse).iloc[: self._n_effects].reindex(self.params.index)
 
 
-def pvalues(self: "FPCAResults") -> pd.Series:
+def pvalues(self: "FittedResults") -> pd.Series:
     """Two-sided, from Student's t on `df_effects` (or the normal, if `use_t` is false); NaN for variances."""
     dof = self.df_effects.reindex(self.params.index) if self.use_t else np.inf
     return pd.Series(2 * stats.t.sf(np.abs(self.tvalues), dof), self.params.index)
 
 
-def conf_int(self: "FPCAResults", alpha: float = 0.05) -> pd.DataFrame:
+def conf_int(self: "FittedResults", alpha: float = 0.05) -> pd.DataFrame:
     """Confidence limits of `params`, at level 1 - `alpha`.
 
     Those of variances are set on the log scale around the bias-corrected estimate, and always hold the
@@ -95,14 +95,16 @@ def conf_int(self: "FPCAResults", alpha: float = 0.05) -> pd.DataFrame:
     variances = params, error.params * self._units, margin.to_numpy()
     lower, upper = variance_limits(*(column[first:] for column in variances))
     upper += error.unseen * self._units[first:]
-    lower[-1] = max(lower[-1] - error.unidentified, 0)
-    upper[:-1] += error.unidentified * self._units[first:-1] * self.n_subjects / self.nobs
+    noise = slice(len(lower) - self._n_noise, None)
+    lower[noise] = (lower[noise] - error.unidentified).clip(0)
+    if self._fit.whole is self._fit and self._n_noise == 1:
+        upper[:-1] += error.unidentified * self._units[first:-1] * self.n_subjects / self.nobs
     limits.iloc[first:] = np.column_stack([lower, upper])
     return limits
 
 
 def t_test(
-    self: "FPCAResults", r_matrix: Any, cov_p: Any = None, use_t: bool | None = None
+    self: "FittedResults", r_matrix: Any, cov_p: Any = None, use_t: bool | None = None
 ) -> ContrastResults:
     """Test linear hypotheses one at a time, each on its own degrees of freedom.
 
@@ -125,7 +127,7 @@ def t_test(
 
 
 def wald_test(
-    self: "FPCAResults",
+    self: "FittedResults",
     r_matrix: Any,
     cov_p: Any = None,
     invcov: Any = None,
@@ -155,7 +157,7 @@ def wald_test(
 
 
 def wald_test_terms(
-    self: "FPCAResults",
+    self: "FittedResults",
     skip_single: bool = False,
     extra_constraints: Any = None,
     combine_terms: Any = None,
@@ -163,7 +165,7 @@ def wald_test_terms(
 ) -> WaldTestResults:
     """`wald_test` for each covariate term as a whole, such as all the levels of a factor.
 
-    The tests of ``varying`` terms are in `effect_tests`.
+    A joint fit tests each term on all its responses at once. The tests of ``varying`` terms are in `effect_tests`.
 
     Parameters
     ----------
@@ -176,7 +178,12 @@ def wald_test_terms(
     scalar : bool
     """
     structure, unit = self._fit.reader.formula.structure, np.eye(len(self.params))
-    columns = {name: term.own for name, term in structure.items() if not term.varies}
+    firsts = range(0, self._n_effects, len(self._fit.reader.formula.constant_names) or 1)
+    columns = {
+        name: [k + first for first in firsts for k in term.own]
+        for name, term in structure.items()
+        if not term.varies
+    }
     tested = {term: unit[at] for term, at in columns.items() if len(at) > skip_single}
     for part in combine_terms or []:
         tested[part] = unit[[k for term, at in columns.items() if part in term for k in at]]
@@ -191,7 +198,7 @@ def wald_test_terms(
 
 
 def t_test_pairwise(
-    self: "FPCAResults", term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Any = None
+    self: "FittedResults", term_name: str, method: Any = "hs", alpha: float = 0.05, factor_labels: Any = None
 ) -> MultiCompResult:
     """Compare each two levels of a factor, with p-values adjusted for their number.
 

@@ -8,11 +8,13 @@ import pandas as pd
 
 from fdastats._options import count, level, one_of, table_fits
 from fdastats._runtime import threads
+from fdastats._types import Floats
 from fdastats.components.bootstrap import resample
 from fdastats.components.limits import band
 from fdastats.report.limits import limits_frame
 
 if TYPE_CHECKING:
+    from fdastats.models.fpca.joint import JointResults
     from fdastats.models.fpca.results import FPCAResults
 
 
@@ -40,14 +42,12 @@ class BootstrapResults:
     effect_curves: dict[str, pd.DataFrame]
     n_redrawn: int
     _estimates: pd.DataFrame
-    _n_effects: int
+    _eigenvalues: slice
 
     @property
     def eigenvalues(self) -> pd.DataFrame:
         """Replicates by components, which for nested curves are each level's."""
-        return self.params.iloc[:, self._n_effects : -1].rename(
-            columns=lambda name: name.removesuffix(" Var")
-        )
+        return self.params.iloc[:, self._eigenvalues].rename(columns=lambda name: name.removesuffix(" Var"))
 
     @property
     def bse(self) -> pd.Series:
@@ -96,7 +96,7 @@ def bands(
     return limits_frame(self.mean, *band(*curves, error.dof, level(alpha), simultaneous))
 
 
-def bootstrap(self: "FPCAResults", reps: int = 200, rng: Any = None) -> BootstrapResults:
+def bootstrap(self: "FPCAResults | JointResults", reps: int = 200, rng: Any = None) -> BootstrapResults:
     """Refit on subjects drawn with replacement, with this fit's smoothness.
 
     Parameters
@@ -106,28 +106,27 @@ def bootstrap(self: "FPCAResults", reps: int = 200, rng: Any = None) -> Bootstra
     rng : int or numpy.random.Generator, optional
         A seed, for results that can be repeated.
     """
-    table_fits(
-        "The bootstrap",
-        count("reps", reps, 2),
-        len(self.grid) * (1 + self.n_components + self.effect_curves.shape[1]),
-    )
-    fit, shown = self._fit, self._fit.estimate.components.grid.shown
+    fit, shown, index = self._fit.whole, self._fit.estimate.components.grid.shown, self.mean.index
+    n_curves = len(fit.estimate.responses) * (1 + self.n_components + self.effect_curves.shape[1])
+    table_fits("The bootstrap", count("reps", reps, 2), len(self.grid) * n_curves)
     with threads(fit.n_jobs):
-        draws = resample(fit.visits("bootstrap()").sample, fit.estimate, reps, np.random.default_rng(rng))
-    params, means, functions, effects, redrawn = draws
-    functions = functions[:, shown] / self._root_length
+        params, *curves, redrawn = resample(
+            fit.visits("bootstrap()").sample, fit.estimate, reps, np.random.default_rng(rng)
+        )
+    responses, parameters = self._fit.share_of_whole
+    means, functions, effects = (
+        x[:, responses, shown].reshape(reps, len(index), *x.shape[3:]) for x in curves
+    )
+
+    def frames(draws: Floats, names: pd.Index) -> dict[str, pd.DataFrame]:
+        return {name: pd.DataFrame(draws[:, :, k], columns=index) for k, name in enumerate(names)}
+
     return BootstrapResults(
-        pd.DataFrame(params * self._units, columns=self.params.index),
-        pd.DataFrame(means[:, shown], columns=self.grid),
-        {
-            name: pd.DataFrame(functions[:, :, k], columns=self.grid)
-            for k, name in enumerate(self.eigenvalues.index)
-        },
-        {
-            name: pd.DataFrame(effects[:, shown, k], columns=self.grid)
-            for k, name in enumerate(self.effect_curves)
-        },
+        pd.DataFrame(params[:, parameters] * self._units, columns=self.params.index),
+        pd.DataFrame(means, columns=index),
+        frames(functions / self._root_length, self._names),
+        frames(effects, self.effect_curves.columns),
         redrawn,
         self.effect_curves.assign(**self.eigenfunctions, mean=self.mean),
-        self._n_effects,
+        slice(self._n_effects, len(self.params) - self._n_noise),
     )

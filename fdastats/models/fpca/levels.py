@@ -25,11 +25,10 @@ if TYPE_CHECKING:
     from fdastats.models.fpca.results import FPCAResults
 
 
-class ComponentResults:
-    """What any set of components has."""
+class ScoreResults:
+    """What any set of components has, whether of one response or of several."""
 
     scores: Any
-    bands: Any
 
     def _describe(self, fit: Fit, level: Level) -> None:
         # Estimators work on the unit interval. On a domain of length L, eigenvalues are L times theirs,
@@ -37,9 +36,7 @@ class ComponentResults:
         self._fit, self._level, self._root_length = fit, level, np.sqrt(fit.reader.axis.length)
         self._names = component_names(level)
 
-    plot_eigenfunctions, plot_modes = plots.plot_eigenfunctions, plots.plot_modes
     plot_scree, plot_scores = plots.plot_scree, plots.plot_scores
-    plot_covariance, plot_correlation = plots.plot_covariance, plots.plot_correlation
 
     @property
     def n_components(self) -> int:
@@ -50,6 +47,30 @@ class ComponentResults:
     def grid(self) -> pd.Index:
         """The times at which the curves are given."""
         return self._fit.reader.axis.to_times(self._fit.times)
+
+    @cached_property
+    def eigenvalues(self) -> pd.Series:
+        """The variances of the scores, in value squared times time."""
+        return pd.Series(
+            self._level.eigenvalues * self._fit.reader.axis.length, self._names, name="eigenvalue"
+        )
+
+    @cached_property
+    def explained_variance_ratio(self) -> pd.Series:
+        """Each retained eigenvalue's share of the whole positive spectrum."""
+        spectrum = self._level.components.spectrum
+        return pd.Series(
+            spectrum[: self.n_components] / spectrum.sum(), self._names, name="explained_variance_ratio"
+        )
+
+
+class ComponentResults(ScoreResults):
+    """The components of one response."""
+
+    bands: Any
+
+    plot_eigenfunctions, plot_modes = plots.plot_eigenfunctions, plots.plot_modes
+    plot_covariance, plot_correlation = plots.plot_covariance, plots.plot_correlation
 
     @cached_property
     def mean(self) -> pd.Series:
@@ -77,25 +98,10 @@ class ComponentResults:
         )
 
     @cached_property
-    def eigenvalues(self) -> pd.Series:
-        """The variances of the scores, in value squared times time."""
-        return pd.Series(
-            self._level.eigenvalues * self._fit.reader.axis.length, self._names, name="eigenvalue"
-        )
-
-    @cached_property
     def eigenfunctions(self) -> pd.DataFrame:
         """Grid by components, each with unit L2 norm."""
         functions = self._level.components.eigenfunctions[: self.n_components](self._fit.points)
         return pd.DataFrame(functions / self._root_length, self.grid, self._names)
-
-    @cached_property
-    def explained_variance_ratio(self) -> pd.Series:
-        """Each retained eigenvalue's share of the whole positive spectrum."""
-        spectrum = self._level.components.spectrum
-        return pd.Series(
-            spectrum[: self.n_components] / spectrum.sum(), self._names, name="explained_variance_ratio"
-        )
 
     def _band(
         self, name: str, corrected: Spline, errors: Spline, alpha: float, simultaneous: bool

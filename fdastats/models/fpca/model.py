@@ -8,17 +8,21 @@ import pandas as pd
 from fdastats._options import one_of
 from fdastats._runtime import threads
 from fdastats.basis.kernels import Kernel
-from fdastats.components.estimate import Estimate, Options
+from fdastats.components.estimate import Options
 from fdastats.data import tables
 from fdastats.data.checks import check_sample
+from fdastats.data.sample import Sample
 from fdastats.data.study import Study
 from fdastats.data.terms import VARYING_ADVICE
+from fdastats.joint import fit as joint
 from fdastats.likelihood import fit as likelihood
 from fdastats.local_linear import fit as local_linear
 from fdastats.local_linear.rates import rates_for
 from fdastats.local_linear.tuning import Smoothing
 from fdastats.models.base import CurveModel
 from fdastats.models.fpca.fit import Fit
+from fdastats.models.fpca.joint import JointResults
+from fdastats.models.fpca.response import JointFit
 from fdastats.models.fpca.results import FPCAResults
 from fdastats.models.options import read_bandwidth, read_grid, read_n_components, read_weighting
 from fdastats.report.estimators import rates_table
@@ -41,7 +45,7 @@ class FPCA(CurveModel):
     Parameters
     ----------
     endog : array_like
-        The values, one per visit.
+        The values, one per visit. Several responses are its columns, with NaN where one was not read.
     time : array_like
         The time of each visit: numbers, datetimes or timedeltas.
     subject : array_like
@@ -105,7 +109,7 @@ class FPCA(CurveModel):
         formula : str
             ``"value ~ fpc(time, subject)"``, with any patsy terms added as covariates. Those within
             ``varying(...)`` have effects that change over time. ``fpc(hour, subject, period=24)`` puts time on a
-            circle, and ``fpc(hour, subject/day)`` nests curves in subjects.
+            circle, and ``fpc(hour, subject/day)`` nests curves in subjects. ``y1 + y2 ~ ...`` fits several responses jointly.
         data : DataFrame
         subset : array_like, optional
             One boolean per row, or the labels of the rows to use.
@@ -130,7 +134,8 @@ class FPCA(CurveModel):
 
         Parameters
         ----------
-        frame : DataFrame
+        frame : DataFrame or dict of DataFrame
+            For several responses, a table of each by its name, or headers that are pairs of response and time.
         domain, period
             As in `FPCA`.
         exog, varying : array_like, optional
@@ -156,8 +161,9 @@ class FPCA(CurveModel):
         n_jobs: int | None = None,
         robust: bool | None = None,
         noise: str | None = None,
+        standardize: bool = True,
         **unknown: Any,
-    ) -> FPCAResults:
+    ) -> FPCAResults | JointResults:
         """Estimate the mean, the components, the noise variance and the scores.
 
         `weighting`, `bandwidth`, `kernel` and `center` belong to the local-linear method, and giving one
@@ -192,10 +198,12 @@ class FPCA(CurveModel):
             Give gross errors no weight, and list them in the results' `outliers`.
         noise : {'auto', 'constant'}, default 'auto'
             Let the noise variance change with time and with the curve's level, if the data show that it does.
+        standardize : bool
+            Of several responses, let each count in the components by the inverse of its curves' total variance.
 
         Returns
         -------
-        FPCAResults
+        FPCAResults or JointResults
         """
         if "by" in unknown:
             raise ValueError(f"fit() has no option 'by'. {VARYING_ADVICE}")
@@ -219,7 +227,7 @@ class FPCA(CurveModel):
         if method == "local-linear" and (extras := self._reader.formula.extras):
             raise ValueError(f"The local-linear method has no {extras[0]}. Use the default fit().")
         local = _LOCAL_DEFAULTS | local
-        for name, switch in {"center": center, "robust": robust}.items():
+        for name, switch in {"center": center, "robust": robust, "standardize": standardize}.items():
             if not isinstance(switch, bool | np.bool_ | None):
                 raise ValueError(f"{name} must be True or False, not {switch!r}.")
         changing_noise = one_of("noise", "auto" if noise is None else noise, ["auto", "constant"]) == "auto"
@@ -232,11 +240,20 @@ class FPCA(CurveModel):
         score_method = one_of("score_method", score_method, ["conditional", "integral"])
         options = Options(read_n_components(n_components), unit_grid, score_method)
         terms = list(self._reader.formula.structure.values())
+
+        def alone(sample: Sample, options: Options) -> likelihood.LikelihoodEstimate:
+            return likelihood.fit(
+                sample, options, terms, axis.cyclic, robust is None or bool(robust), changing_noise
+            )
+
         with threads(n_jobs):
-            estimate: Estimate = (
-                likelihood.fit(
-                    study.sample, options, terms, axis.cyclic, robust is None or bool(robust), changing_noise
-                )
+            if responses := range(len(self._reader.formula.responses)):
+                one_of("With several responses, score_method", score_method, ["conditional"])
+                separate = [alone(study.sample.of_response(r)[0], Options(grid=unit_grid)) for r in responses]
+                together = joint.fit(study.sample, separate, options, axis.length if standardize else None)
+                return JointResults(self, JointFit.of(self._reader, study, options, together, times, n_jobs))
+            estimate = (
+                alone(study.sample, options)
                 if method == "likelihood"
                 else local_linear.fit(study.sample, options, smoothing)
             )

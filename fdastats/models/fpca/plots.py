@@ -12,7 +12,7 @@ from fdastats.report import canvas, groups, plots
 from fdastats.report.limits import symmetric_limits
 
 if TYPE_CHECKING:
-    from fdastats.models.fpca.levels import ComponentResults
+    from fdastats.models.fpca.levels import ComponentResults, ScoreResults
     from fdastats.models.fpca.results import FPCAResults
 
 _NO_COMPONENTS = "No components were retained"
@@ -56,14 +56,8 @@ def plot_effects(self: "FPCAResults", ax: Any = None, names: Any = None, alpha: 
         (ax := canvas.axes(ax)).axhline(0, color=canvas.GREY, linewidth=0.6)
         plots.nothing_to_show(ax, "No effect varies: the formula has no varying()")
         return plots.titles(ax, "Effects")
-    effects, columns = [self.effect(name) for name in names], min(len(names), 3)
-    if len(names) == 1 or np.size(ax) == len(names):
-        panels = np.ravel(ax).tolist()
-    else:
-        panels = canvas.panels(ax, -(-len(names) // columns), columns)
-    for spare in panels[len(names) :]:
-        spare.set_axis_off()
-    return [effect.plot(panel, alpha) for effect, panel in zip(effects, panels)][-1]
+    effects = [self.effect(name) for name in names]
+    return [effect.plot(panel, alpha) for effect, panel in zip(effects, canvas.page(ax, len(names)))][-1]
 
 
 def plot_groups(self: "FPCAResults", ax: Any = None, by: str | None = None, alpha: float = 0.05) -> Any:
@@ -109,7 +103,7 @@ def plot_modes(self: "ComponentResults", ax: Any = None, component: str | int = 
     )
 
 
-def plot_scree(self: "ComponentResults", ax: Any = None) -> Any:
+def plot_scree(self: "ScoreResults", ax: Any = None) -> Any:
     """The share of variance of each retained component and of the next few."""
     ax, spectrum = canvas.axes(ax), self._level.components.spectrum
     plots.scree(ax, spectrum[: min(self.n_components + 3, 20)] / spectrum.sum(), self.n_components)
@@ -155,36 +149,33 @@ def plot_curves(
     ax, fit, limits, drawn = canvas.axes(ax, self.grid), self._fit, {}, []
     labels = f"Curves by {fit.reader.subject_name}", fit.reader.value_name, self.grid
     if by is not None:
-        every = slice(None, None, 1 + (self.n_subjects - 1) // 200)
+        every = slice(None, None, 1 + (len(fit.labels) - 1) // 200)
         chosen = self.curves().iloc[every if subjects is None else positions_of(fit.labels, subjects)]
-        groups.lines(ax, chosen, groups.read_groups(by, fit.labels, fit.study))
+        groups.lines(ax, chosen, groups.read_groups(by, fit.labels, fit.whole.study))
         return plots.titles(ax, *labels)
     sample, unit, row = fit.visits("plot_curves()").sample, fit.points, np.zeros(len(fit.points), np.intp)
-    first_score = fit.scores.reported[:, 0] if self.n_components else np.arange(self.n_subjects)
+    first_score = fit.scores.reported[:, 0] if self.n_components else np.arange(len(fit.labels))
     for k, position in enumerate(canvas.chosen_subjects(fit.labels, subjects, first_score)):
-        own = sample.take(np.array([position]))
+        own = fit.whole.sample.take(np.array([position]))
         covariates = (
             np.array([np.interp(unit, own.time, x) for x in own.covariates.T]).reshape(-1, len(unit)).T
         )
-        scores, covariance = fit.subjects(fit.labels[[position]], None, with_covariance=True)
+        scores, covariance = fit.whole.subjects(fit.labels[[position]], None, with_covariance=True)
         curve = fit.curves_at(unit, covariates, row, scores)
         variance = fit.errors.of_subjects(unit, covariates, row, scores, covariance)
         limits[fit.labels[position]] = symmetric_limits(
             pd.Series(curve, self.grid), np.sqrt(variance), self.df_resid, alpha
         )
-        drawn.append(
-            (own, fit.checks.trust[sample.rows(slice(position, position + 1))] < 1, canvas.colour(k))
-        )
+        rows = sample.per_row(fit.positions == position)
+        drawn.append((sample.time[rows], sample.value[rows], fit.checks.trust[rows] < 1, canvas.colour(k)))
     plots.bands(ax, limits)
-    for own, is_gross, shade in sorted(drawn, key=lambda entry: entry[1].any()):
-        plots.readings(
-            ax, fit.reader.axis.unit_times(own.time), own.value, is_gross, shade, faint=own.n_rows > 100
-        )
+    for time, value, is_gross, shade in sorted(drawn, key=lambda entry: entry[2].any()):
+        plots.readings(ax, fit.reader.axis.unit_times(time), value, is_gross, shade, faint=len(time) > 100)
     return plots.titles(ax, *labels)
 
 
 def plot_scores(
-    self: "ComponentResults", ax: Any = None, x: str | int = "PC1", y: str | int | None = None, by: Any = None
+    self: "ScoreResults", ax: Any = None, x: str | int = "PC1", y: str | int | None = None, by: Any = None
 ) -> Any:
     """The scores of component `x` against those of `y` (PC2), or a histogram if there is only one.
 
@@ -234,17 +225,17 @@ def plot_residuals(self: "FPCAResults", ax: Any = None) -> Any:
     return plots.residuals(canvas.axes(ax), times, sample.value - fit.fitted, fit.reader.value_name, is_gross)
 
 
-def _groups(self: "ComponentResults", by: Any) -> pd.Series:
+def _groups(self: "ScoreResults", by: Any) -> pd.Series:
     """The group of each row of the scores."""
     labels = self.scores.index
     return groups.read_groups(
-        by, labels, self._fit.study if labels.nlevels == self._fit.labels.nlevels else None
+        by, labels, self._fit.whole.study if labels.nlevels == self._fit.labels.nlevels else None
     )
 
 
-def _component(self: "ComponentResults", name: str | int) -> str:
+def _component(self: "ScoreResults", name: str | int) -> str:
     return one_of("component", f"PC{name}" if is_count(name) else name, self.eigenvalues.index)
 
 
-def _with_share(self: "ComponentResults", name: str) -> str:
+def _with_share(self: "ScoreResults", name: str) -> str:
     return f"{name} ({self.explained_variance_ratio[name]:.1%})"

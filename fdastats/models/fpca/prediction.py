@@ -1,5 +1,6 @@
 """The results' methods that apply the fit to rows: scores, curves and predictions."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from fdastats.data.study import Rows
 from fdastats.models.fpca.fit import Fit
 
 if TYPE_CHECKING:
+    from fdastats.models.fpca.base import FittedResults
     from fdastats.models.fpca.results import FPCAResults
 
 
@@ -71,7 +73,7 @@ def _curves(fit: Fit, unit: Floats) -> Floats:
     return values
 
 
-def transform(self: "FPCAResults", data: Any) -> pd.DataFrame:
+def transform(self: "FittedResults", data: Any) -> pd.DataFrame:
     """The scores of any subjects from their visits, with no refit.
 
     Parameters
@@ -87,14 +89,14 @@ def transform(self: "FPCAResults", data: Any) -> pd.DataFrame:
         Subjects by components. A subject whose readings are all unusable gets NaN, with a warning.
         Gross errors are set aside as in the fit, also with a warning.
     """
-    fit = self._fit
+    fit = self._fit.whole
     with threads(fit.n_jobs):
         sample, labels = fit.reader.visits(data)
         scores = self._score_frame(fit.scores_of(sample, labels, stacklevel=2), labels)
     return fit.reader.with_every_subject(scores, data)
 
 
-def score_covariances(self: "FPCAResults", data: Any = None) -> pd.DataFrame:
+def score_covariances(self: "FittedResults", data: Any = None) -> pd.DataFrame:
     """The covariance of each subject's scores given its visits.
 
     Parameters
@@ -107,7 +109,7 @@ def score_covariances(self: "FPCAResults", data: Any = None) -> pd.DataFrame:
     DataFrame
         Indexed by (subject, component), so that ``.loc[subject]`` is a square table.
     """
-    fit, names = self._fit, self.eigenvalues.index
+    fit, names = self._fit.whole, self.eigenvalues.index
     if data is None:
         latent, labels = fit.covariances, fit.labels
     else:
@@ -138,7 +140,7 @@ def predict(self: "FPCAResults", exog: Any = None, observed: Any = None, which: 
         On the index of `exog`. Incomplete rows are NaN, and so, with a warning, are rows outside
         the domain.
     """
-    rows, values, _, _ = _predict(self._fit, exog, observed, which, with_variance=False)
+    rows, ((values, _, _),) = predicted(self._fit, [self._fit], exog, observed, which, with_variance=False)
     return pd.Series(rows.spread(values), rows.index)
 
 
@@ -155,39 +157,39 @@ def get_prediction(
     PredictionResults
         Its ``summary_frame(alpha)`` has the columns of OLS's.
     """
-    rows, *columns = _predict(self._fit, exog, observed, which, with_variance=True)
+    rows, (columns,) = predicted(self._fit, [self._fit], exog, observed, which, with_variance=True)
+    return with_limits(self, rows, *columns)
+
+
+def with_limits(self: "FPCAResults", rows: Rows, *columns: Floats) -> PredictionResults:
     values, variance, noise = map(rows.spread, columns)
     return PredictionResults(values, variance, noise, self.df_resid, "t", rows.index)
 
 
-def _predict(
-    fit: Fit, exog: Any, observed: Any, which: str, with_variance: bool
-) -> tuple[Rows, Any, Any, Any]:
-    """The rows read, their predictions and, on request, the variances of the curve and the noise."""
+def predicted(
+    fit: Fit, responses: Sequence[Fit], exog: Any, observed: Any, which: str, with_variance: bool
+) -> tuple[Rows, list[tuple[Any, Any, Any]]]:
+    """The rows read, and for each response its predictions and, on request, the variances of the curve and the noise."""
     own = one_of("which", which, ["subject", "mean"]) == "subject"
     if observed is not None and not own:
         raise ValueError("which='mean' does not depend on anyone's visits. Leave out observed=.")
+
+    def of_response(fit: Fit) -> tuple[Any, Any, Any]:
+        at, model = (rows.time, rows.covariates), fit.estimate.model
+        values = fit.curves_at(*at, rows.codes, scores) if own else model.population(*at)
+        if not with_variance:
+            return values, None, None
+        if own:
+            variance = fit.errors.of_subjects(*at, rows.codes, scores, covariances)
+            return values, variance, model.noise_variance(rows.time, values)
+        noise = model.family.variance(rows.time) + fit.errors.between_subjects(rows.time)
+        return values, fit.errors.of_population(*at), noise
+
     with threads(fit.n_jobs):
         if exog is None and observed is None:
             rows = fit.visits("predict() without exog").rows()
         else:
             rows = fit.reader.rows(observed if exog is None else exog, with_subject=own)
-        at, model = (rows.time, rows.covariates), fit.estimate.model
         if own:
-            scores, covariances = fit.subjects(rows.labels, observed, with_variance)
-        values = fit.curves_at(*at, rows.codes, scores) if own else model.population(*at)
-        if not with_variance:
-            return rows, values, None, None
-        if own:
-            return (
-                rows,
-                values,
-                fit.errors.of_subjects(*at, rows.codes, scores, covariances),
-                model.noise_variance(rows.time, values),
-            )
-        return (
-            rows,
-            values,
-            fit.errors.of_population(*at),
-            model.family.variance(rows.time) + fit.errors.between_subjects(rows.time),
-        )
+            scores, covariances = fit.whole.subjects(rows.labels, observed, with_variance)
+        return rows, list(map(of_response, responses))

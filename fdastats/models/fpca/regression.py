@@ -48,7 +48,7 @@ def coefficient_function(
     params = getattr(fitted, "fe_params", fitted.params)
     names = list(params.index if isinstance(params, pd.Series | pd.DataFrame) else fitted.model.exog_names)
     used = _score_terms(self, fitted.model, names, prefix, suffix)
-    functions, rows = self.eigenfunctions[list(used.values())], np.array(list(used))
+    functions, rows = self._fit.weight * self.eigenfunctions[list(used.values())], np.array(list(used))
     equations = np.asarray(params).reshape(len(params), -1).T
     covariance = _covariance(fitted, equations.size)
     dof = (

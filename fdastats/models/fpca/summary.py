@@ -10,12 +10,13 @@ from fdastats._options import is_count, level
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.local_linear.fit import LocalEstimate
 from fdastats.models.fpca import paper
-from fdastats.models.fpca.levels import ComponentResults, level_names
+from fdastats.models.fpca.levels import ScoreResults, level_names
 from fdastats.report import estimators
 from fdastats.report.design import show_times
 from fdastats.report.summary import Section, Summary, show, term_names
 
 if TYPE_CHECKING:
+    from fdastats.models.fpca.base import FittedResults
     from fdastats.models.fpca.results import FPCAResults
 
 _LISTED = 4, 8  # components that are always listed, and at most
@@ -66,7 +67,7 @@ def summary(
         )
     counts = " + ".join(str(own.retained) for own in estimate.levels[::-1])
     facts = fit.design.facts(fit.reader) | {"Method": self.method} | method_facts
-    facts |= {"Components": f"{counts} ({_rank_rule(fit.options.n_components)})"}
+    facts |= {"Components": f"{counts} ({rank_rule(fit.options.n_components)})"}
     facts |= {
         "Scores": fit.options.score_method,
         "Log-likelihood": self.llf,
@@ -75,28 +76,21 @@ def summary(
     }
     sections = [Section.facts("Design", facts, ".2f")]
 
-    limits = self.conf_int(level(alpha)).set_axis([f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], axis=1)
-    table = pd.DataFrame({"coef": self.params, "std err": self.bse}).join(limits)
-    if first:
-        tests = pd.DataFrame({"t": self.tvalues, "df": self.df_effects, "P>|t|": self.pvalues}).loc[
-            table.index[:first]
-        ]
-        effects = pd.concat([table.iloc[:first, :2], tests, limits.iloc[:first]], axis=1)
-        if not self.use_t:
-            effects = effects.drop(columns="df").rename(columns={"t": "z", "P>|t|": "P>|z|"})
-        sections.append(Section("Covariate effects", effects, {"t": ".2f", "z": ".2f", "df": ".0f"}))
+    table = parameter_table(self, alpha)
+    limit_names = list(table.columns[2:])
+    sections += effects_section(self, table)
     if fit.estimate.model.varying:
-        sections += _varying(self, alpha, list(limits.columns))
+        sections += _varying(self, alpha, limit_names)
         notes = [*_stretch_notes(self, alpha), *notes]
     for name in level_names(fit)[::-1] or [""]:
         own = self.level(name) if name else self
         if own.n_components:
-            sections.append(_components(own, table.iloc[first : first + own.n_components], name))
+            sections.append(components_section(own, table.iloc[first : first + own.n_components], name))
         first += own.n_components
     if self.icc is not None:
         shown = (
             self.icc_limits(alpha)
-            .set_axis(["estimate", *limits.columns])
+            .set_axis(["estimate", *limit_names])
             .rename(f"{fit.reader.subject_name}'s share")
         )
         sections.append(
@@ -116,7 +110,24 @@ def summary(
     )
 
 
-def _rank_rule(asked: Any) -> str:
+def parameter_table(self: "FittedResults", alpha: float) -> pd.DataFrame:
+    limits = self.conf_int(level(alpha)).set_axis([f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], axis=1)
+    return pd.DataFrame({"coef": self.params, "std err": self.bse}).join(limits)
+
+
+def effects_section(self: "FittedResults", table: pd.DataFrame) -> list[Section]:
+    """That of the constant effects, if there are any."""
+    table = table.iloc[: self._n_effects]
+    tests = pd.DataFrame({"t": self.tvalues, "df": self.df_effects, "P>|t|": self.pvalues}).loc[table.index]
+    effects = pd.concat([table.iloc[:, :2], tests, table.iloc[:, 2:]], axis=1)
+    if not self.use_t:
+        effects = effects.drop(columns="df").rename(columns={"t": "z", "P>|t|": "P>|z|"})
+    return (
+        [Section("Covariate effects", effects, {"t": ".2f", "z": ".2f", "df": ".0f"})] if len(table) else []
+    )
+
+
+def rank_rule(asked: Any) -> str:
     if asked is None or is_count(asked):
         return "automatic" if asked is None else "given"
     return asked.upper() if isinstance(asked, str) else f"{100 * asked:g}% of variance"
@@ -153,7 +164,7 @@ def _stretch_notes(self: "FPCAResults", alpha: float) -> list[str]:
     ]
 
 
-def _components(self: ComponentResults, table: pd.DataFrame, level_name: str) -> Section:
+def components_section(self: ScoreResults, table: pd.DataFrame, level_name: str) -> Section:
     """Those that matter, or that were asked for, and then the rest as one row."""
     shares = self.explained_variance_ratio
     table = table.rename(columns={"coef": "eigenvalue"}).set_axis(shares.index)
@@ -161,6 +172,7 @@ def _components(self: ComponentResults, table: pd.DataFrame, level_name: str) ->
     if (
         self._fit.estimate.method == "likelihood"
         and not level_name
+        and not self._fit.whole.reader.formula.responses
         and (local := paper.estimate_of(self._fit))
     ):
         spectrum = local.components.spectrum[: len(table)] * self._fit.reader.axis.length
@@ -179,7 +191,11 @@ def _components(self: ComponentResults, table: pd.DataFrame, level_name: str) ->
 
 def _data_notes(self: "FPCAResults") -> list[str]:
     fit, notes, components = self._fit, [], self._fit.estimate.components
-    between = components.eigenvalues.sum() / components.grid.weights.sum()
+    between = components.variances[-1]
+    if fit.whole is not fit:
+        notes.append(
+            f"The components, scores and fit statistics are those of {fit.whole.reader.value_name} together."
+        )
     if fit.estimate.model.rank == 0:
         notes.append("No component was found: subjects differ by no more than noise would explain.")
     elif between < 0.05 * self.sigma2:

@@ -123,6 +123,10 @@ class Smooth(CurveModel):
 
     def _prepare(self, study: Study, frame: pd.DataFrame, **options: Any) -> None:
         reader, sample = self._reader, study.sample
+        if reader.formula.responses:
+            raise ValueError(
+                "Smooth takes one response. Smooth each on its own, or fit them together with FPCA."
+            )
         if reader.formula.terms:
             raise ValueError(
                 "Smooth takes no covariates: write 'value ~ curve(time, subject)'. FPCA takes them."

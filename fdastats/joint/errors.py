@@ -1,0 +1,167 @@
+"""Standard errors for the joint fit. They are made as for one response, and those of each sigma2 are its own fit's."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import linalg
+
+from fdastats._types import Floats
+from fdastats.components.estimate import Uncertainty
+from fdastats.components.functions import Spline
+from fdastats.components.limits import eigenpair_changes
+from fdastats.components.sandwich import Sandwich
+from fdastats.joint.fixed import JointSource, Pooled
+from fdastats.joint.problem import Problem
+from fdastats.joint.scoring import State
+from fdastats.likelihood.errors import WIDER, variance_information, with_fixed_part
+from fdastats.likelihood.errors import uncertainty as alone
+from fdastats.likelihood.linear import Cholesky
+
+if TYPE_CHECKING:
+    from fdastats.joint.fit import JointEstimate
+
+_LEADING = 20  # the components whose errors follow from the parameters'; the rest have unconstrained ones
+
+
+def uncertainty(problem: Problem, state: State, estimate: "JointEstimate", standardised: bool) -> Uncertainty:
+    """The sampling error of a joint fit, which holds that of each of its `responses`."""
+    pooled, count = problem.pooled(state), len(estimate.model.responses[0].effects)
+    sandwich, retained = _constant_effects(pooled, count), estimate.retained
+    variances, (dof, skew), functions = _eigenpair_errors(problem, state, estimate, standardised)
+    values = estimate.components.eigenvalues[:retained]
+    values = values * np.exp(np.minimum(np.diag(variances) / values**2, 1) / 2)
+    unseen, responses = skew * np.sqrt(np.diag(variances)), []
+    for r, (own, model) in enumerate(zip(problem.separate, estimate.model.responses)):
+        error, ratio = (
+            alone(problem.states[r], own.scaling, own),
+            model.family.sigma2 / own.model.family.sigma2,
+        )
+        its = sandwich.of_effects(slice(r * count, (r + 1) * count))
+        error = replace(
+            error,
+            params=np.r_[model.effects, values, ratio * error.params[-1]],
+            params_cov=linalg.block_diag(its.covariance, variances, ratio**2 * error.params_cov[-1, -1]),
+            eigenfunctions=estimate.parts[r].eigenfunctions,
+            eigenfunction_errors=functions[r],
+            variance_dof=np.append(dof, np.asarray(error.variance_dof)[-1]),
+            unidentified=ratio * error.unidentified,
+            unseen=np.append(unseen, ratio * np.asarray(error.unseen)[-1]),
+            **with_fixed_part(JointSource.of(pooled, r), own.scaling, its),
+        )
+        responses.append(error)
+
+    def last(name: str) -> Floats:
+        return np.array([np.ravel(getattr(error, name))[-1] for error in responses])
+
+    return replace(
+        responses[0],
+        params=np.r_[estimate.params[: count * len(responses)], values, last("params")],
+        params_cov=linalg.block_diag(sandwich.covariance, variances, np.diag(last("params_cov"))),
+        dof=problem.sample.n_subjects - 1,
+        variance_dof=np.r_[dof, last("variance_dof")],
+        sandwich=sandwich,
+        unidentified=last("unidentified"),
+        unseen=np.r_[unseen, last("unseen")],
+        responses=tuple(responses),
+    )
+
+
+def _constant_effects(pooled: Pooled, count: int) -> Sandwich:
+    """Of the first `count` covariates, for every response."""
+    rows = [
+        np.pad(scaling.scale * scaling.whitener[:count], ((0, 0), (state.design.effects.start, 0)))
+        for state, scaling in zip(pooled.states, pooled.scalings)
+    ]
+    to_effects = linalg.block_diag(*rows)
+    errors = to_effects @ pooled.fixed_root
+    sandwich = pooled.sandwich(pooled.fixed_root @ errors.T, pooled.fixed, errors @ errors.T)
+    return sandwich.allowing(to_effects @ (pooled.hedged.fixed - pooled.fixed)) if count else sandwich
+
+
+def _eigenpair_errors(
+    problem: Problem, state: State, estimate: "JointEstimate", standardised: bool
+) -> tuple[Floats, Floats, list[Spline]]:
+    """The retained eigenvalues' covariance, their degrees of freedom and skewness, and each response's
+    eigenfunction errors. Standardising has its own error, which offsets much of the eigenvalues'."""
+    values, grid, n = estimate.components.eigenvalues, estimate.components.grid, problem.sample.n_subjects
+    owns = [part.eigenfunctions.coefficients for part in estimate.parts]
+    splines = [part.eigenfunctions.basis.design(grid.points).toarray() for part in estimate.parts]
+    grams = [weight * own.T * grid.weights @ own for weight, own in zip(estimate.weights, splines)]
+    functions, gram, response = (
+        np.vstack(owns),
+        linalg.block_diag(*grams),
+        np.arange(len(owns)).repeat(list(map(len, owns))),
+    )
+    overlaps = np.array([own.T @ own_gram @ own for own, own_gram in zip(owns, grams)])
+    shares = np.einsum("rkk->rk", overlaps)
+    # The log of a response's weight falls by this much for each unit of its weighted variance.
+    falls, duals, leading = (
+        standardised / (shares @ values + 1e-6 * values.sum() + 1e-300),
+        gram @ functions,
+        slice(_LEADING),
+    )
+
+    spaces = linalg.block_diag(
+        *(
+            own.scaling.scale * space.functions.coefficients
+            for own, space in zip(problem.separate, problem.spaces)
+        )
+    )
+    applied, of_totals = _covariance_changes(state, spaces.T @ duals[:, leading], spaces.T @ gram @ spaces)
+    of_weights = -of_totals * falls
+    reweighed = np.einsum("al,rlk->rak", functions * values, overlaps[:, :, leading])
+    applied = spaces @ applied + np.tensordot(of_weights, reweighed, 1)
+    of_values, of_functions = eigenpair_changes(
+        values[leading], functions[:, leading], duals[:, leading], applied
+    )
+    of_functions -= functions[:, leading] * (of_weights @ shares[:, leading])[:, None] / 2
+
+    # No eigenpair is surer than an unconstrained estimate, since the components hold every chance correlation.
+    to_scores = estimate.components.projection / np.sqrt(values)
+    information, inflation, dof, skew = variance_information(
+        lambda work: estimate.model.over(problem.sample, lambda readings: work(readings.sums)),
+        to_scores,
+        0,
+        np.inf,
+    )
+    coupling = np.sqrt(np.outer(values, values) / np.maximum(state.rows.kept * information, 1))
+    variances = np.pad(of_values.T @ of_values, (0, len(values) - of_values.shape[1]))
+    turns = coupling / np.hypot(values - values[:, None], 2 * coupling) * (1 - np.eye(len(values)))
+    compact = [np.zeros((len(own), len(own), len(values))) for own in owns]
+    for k, unit in enumerate(np.eye(len(values))):
+        slopes = np.diag(unit) - values[k] * np.tensordot(shares[:, k] * falls, overlaps, 1)
+        variances[k, k] = max(variances[k, k], 2 * ((slopes * coupling) ** 2).sum())
+        rows = of_functions[:, :, k] if k < _LEADING else np.empty((0, len(functions)))
+        lacking = np.sqrt((turns[:, k] ** 2 - ((rows @ duals) ** 2).sum(axis=0)).clip(0))
+        rows = np.vstack([rows, (functions * lacking).T])
+        rows = np.vstack([rows, functions[:, k] * min(np.vdot(rows @ gram, rows), 1) / 2])
+        for r, errors in enumerate(compact):
+            errors[:, : len(rows), k] = np.linalg.qr(rows[:, response == r], mode="r").T
+    kept, most_dof = slice(estimate.retained), max(n - 1 - problem.sample.covariates.shape[1], 1)
+    variances = variances[kept, kept] * np.sqrt(np.outer(inflation[kept], inflation[kept]))
+    shape = np.array([np.minimum(dof[kept], most_dof), skew[kept]])
+    return (
+        variances,
+        shape,
+        [part.eigenfunctions.like(errors) for part, errors in zip(estimate.parts, compact)],
+    )
+
+
+def _covariance_changes(state: State, columns: Floats, gram: Floats) -> tuple[Floats, Floats]:
+    """Independent errors of the coordinates' covariance: each times the `columns`, and what each adds to every
+    response's trace with the `gram`."""
+    loadings, count, rows = state.parameters.loadings, len(state.variances), state.rows
+    curvature = state.curvature.copy()
+    curvature[np.diag_indices(count)] -= (1 - 1 / WIDER) / state.variances
+    curvature[count:, count:] += np.eye(len(state.rough))  # a serial term is no more than the separate fit's
+    errors = Cholesky.of(rows.kept * curvature).whitener
+    changes = np.zeros((len(errors), *loadings.shape))
+    changes[:, *state.entries] = errors[:, :count]
+    applied = changes.swapaxes(1, 2) @ (loadings @ columns) + loadings.T @ (changes @ columns)
+    totals = 2 * np.einsum("pka,ka->pa", changes, loadings @ gram) @ np.eye(len(rows.blocks))[rows.response]
+    for r, error in zip(state.rough, errors.T[count:]):
+        block, serial = rows.blocks[r], rows.spaces[r].serial
+        applied[:, block] += error[:, None, None] * (serial @ columns[block])
+        totals[:, r] += error * np.vdot(serial, gram[block, block])
+    return applied, totals
