@@ -42,16 +42,18 @@ STRUCTURES = {
     "varying": FORMULA + " + varying(C(subject % 3)) + varying(x)",
     "nested": "value ~ fpc(time, (subject // 3) / subject) + x",
     "periodic": "value ~ fpc(time, subject, period=period) + varying(subject % 2)",
+    "joint": "value + I(np.cbrt(value) + x) + I(x.where(subject % 3 > 0)) ~ fpc(time, subject)",
 }
 
 
 def structured_outputs(name, data):
     res = fdastats.FPCA.from_formula(
-        STRUCTURES[name], data, eval_env={"period": 0.7 * np.ptp(data["time"])}
+        STRUCTURES[name], data, eval_env={"np": np, "period": 0.7 * np.ptp(data["time"])}
     ).fit(n_jobs=1)
     res.summary().as_text()
     bands = [res.bands(what, simultaneous=True) for what in ("mean", *res.effect_curves)]
-    return res.scores, res.llf, res.conf_int(), res.get_prediction().summary_frame(), res.effect_tests, *bands
+    own = res.response("value")
+    return res.scores, res.llf, res.conf_int(), own.get_prediction().summary_frame(), res.effect_tests, *bands
 
 
 def outputs(method, data, seed):

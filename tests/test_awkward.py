@@ -157,7 +157,7 @@ def test_bad_tables_are_refused(data, model, term, spoil, message):
         ("value ~ fpc(time, subject):sex", "no interaction"),
         ("value ~ fpc(time)", r"fpc\(time, subject\)"),
         ("value ~ np.log(fpc(time, subject))", "exactly one fpc"),
-        ("fpc(time, subject)", "one response"),
+        ("fpc(time, subject)", "needs a response"),
         ("value ~ fpc(time, subject", "cannot be parsed"),
         ("my value ~ fpc(time, subject)", "cannot be parsed"),
         ("value ~ fpc(time, subject) + my age", "cannot be parsed"),

@@ -108,7 +108,7 @@ def _visits(sample: Sample, seen: np.ndarray) -> Ints:
     """Each row's visit. A subject's rows of one time are one visit, unless they repeat a response."""
     begins = np.diff(sample.time, prepend=-1) != 0
     begins[sample.starts[:-1]] = True
-    repeats = (np.add.reduceat(seen, np.flatnonzero(begins), dtype=np.intp) > 1).any(axis=1)
+    repeats = np.add.reduceat(seen, np.flatnonzero(begins), dtype=np.intp).max(axis=1) > 1
     return np.cumsum(begins | repeats[np.cumsum(begins) - 1])
 
 

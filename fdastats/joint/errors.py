@@ -137,7 +137,7 @@ def _eigenpair_errors(
         rows = np.vstack([rows, (functions * lacking).T])
         rows = np.vstack([rows, functions[:, k] * min(np.vdot(rows @ gram, rows), 1) / 2])
         for r, errors in enumerate(compact):
-            errors[:, : len(rows), k] = np.linalg.qr(rows[:, response == r], mode="r").T
+            errors[:, : len(rows), k] = np.transpose(np.linalg.qr(rows[:, response == r], mode="r"))
     kept, most_dof = slice(estimate.retained), max(n - 1 - problem.sample.covariates.shape[1], 1)
     variances = variances[kept, kept] * np.sqrt(np.outer(inflation[kept], inflation[kept]))
     shape = np.array([np.minimum(dof[kept], most_dof), skew[kept]])

@@ -15,17 +15,16 @@ from fdastats.components.estimate import Estimate, Options, Uncertainty
 from fdastats.components.functions import Grid, Spline
 from fdastats.components.joint import JointModel, JointReadings
 from fdastats.components.model import LatentModel
-from fdastats.data.folds import SubjectOrder
 from fdastats.data.sample import Sample
 from fdastats.joint import errors, search
 from fdastats.joint.problem import Problem
-from fdastats.joint.scoring import Parameters, Rows, State
+from fdastats.joint.scoring import Parameters, State
 from fdastats.joint.spaces import Space
 from fdastats.likelihood.fit import NEGLIGIBLE, LikelihoodEstimate
 from fdastats.likelihood.linear import root
 
-_SEARCH_SUBJECTS = 4000  # the model is chosen on so many, and then fitted to all
-_MOST_ROUNDS, _SETTLED = 4, 0.5  # of estimating the fixed part and the covariance in turn; in standard errors
+# The model is chosen on some subjects, whose number times their coordinates' square is this, and then fitted to all.
+_SEARCH_WORK, _LEAST_SEARCHED = 4e6, 500
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ class JointEstimate(Estimate):
 
     def uncertainty(self, sample: Sample) -> Uncertainty:
         problem = Problem(sample, self.separate, self.spaces)
-        state = State(problem.rows(problem.own_fixed, self.noise), self.parameters, thoroughness=20)
+        state = State(problem.rows(problem.own_fixed, self.noise), self.parameters, thoroughness=100)
         return errors.uncertainty(problem, state, self, self.length is not None)
 
     def refit(self, sample: Sample, subjects: Ints) -> Estimate | None:
@@ -115,20 +114,8 @@ def fit(
     sample: Sample, separate: list[LikelihoodEstimate], options: Options, length: float | None
 ) -> JointEstimate:
     """Find what the responses share. `length` is the domain's, or None to leave them in their own units."""
-    problem = Problem(sample, tuple(separate))
-    chosen = SubjectOrder.of(sample).spread(_SEARCH_SUBJECTS)
-
-    def rows(noise: Floats) -> Rows:
-        every = problem.rows(problem.own_fixed, noise)
-        return replace(every, sample=every.sample.take(chosen))
-
-    start = search.separate(rows(np.eye(len(separate))), [own.covariance.loadings.values for own in separate])
-    state = search.best_model(start, problem.has_noise)
-    if problem.linked(state).any():
-        problem, parameters = problem.refined(state)
-        state = search.best_model(State(rows(state.rows.noise), parameters), problem.has_noise)
     grid = max((own.components.grid for own in separate), key=lambda grid: len(grid.points))
-    estimate = _estimate(problem, state.parameters, state.rows.noise, grid, length)
+    estimate = _estimate(*_chosen(Problem(sample, tuple(separate))), grid, length)
     if not estimate.converged and all(own.converged for own in separate):
         warnings.warn(
             "The joint fit did not converge, so its estimates may be poor. Compare it with fits of each response.",
@@ -138,20 +125,33 @@ def fit(
     return estimate.retaining(options.n_components, sample)
 
 
+def _chosen(problem: Problem) -> tuple[Problem, Parameters, Floats]:
+    """The best model in general spaces and then, if anything is shared, in spaces that suit it; with its noise."""
+    most = max(_SEARCH_WORK / sum(map(len, problem.spaces)) ** 2, _LEAST_SEARCHED)
+    rows = problem.rows(problem.own_fixed, np.eye(len(problem.spaces)), most)
+    own = [alone.covariance.loadings.values for alone in problem.separate]
+    state = search.best_model(search.separate(rows, own), problem.has_noise)
+    if problem.linked(state).any():
+        problem, parameters = problem.refined(state)
+        rows = problem.rows(problem.own_fixed, state.rows.noise, most)
+        state = search.best_model(State(rows, parameters), problem.has_noise)
+        if rows.stands_for > 1:
+            state = search.pruned(State(problem.rows(problem.own_fixed, state.rows.noise), state.parameters))
+    return problem, state.parameters, state.rows.noise
+
+
 def _estimate(
     problem: Problem, parameters: Parameters, noise: Floats, grid: Grid, length: float | None
 ) -> JointEstimate:
     """The record of the optimum that lies near these parameters."""
     fixed = problem.own_fixed
     state = State(problem.rows(fixed, noise), parameters, converged=True)
-    for turn in range(_MOST_ROUNDS if (linked := problem.linked(state)).any() else 0):
-        pooled = problem.pooled(state)
-        change, fixed = pooled.fixed - np.concatenate(fixed), [pooled.fixed[block] for block in pooled.blocks]
-        if turn and change @ pooled.products[:-1, :-1] @ change < _SETTLED**2 * len(fixed):
-            break
+    if (linked := problem.linked(state)).any():
         state = search.settled(
-            State(problem.rows(fixed, state.rows.noise), state.parameters), problem.has_noise & linked
+            State(problem.rows(problem.pooled(state).by_response, noise), parameters),
+            problem.has_noise & linked,
         )
+        fixed = problem.pooled(state).by_response
     model, spread, latent = _spread(problem, _model(problem, state.rescaled(), fixed), state.rows.kept)
     factors = [own.loadings.like(own.loadings.coefficients @ spread) for own in model.responses]
     sigma2, span = np.array([own.family.sigma2 for own in model.responses]), grid.weights.sum()
@@ -159,11 +159,13 @@ def _estimate(
     weights = np.ones(len(factors)) if length is None else 1 / length / (variances + 1e-9 * sigma2)
     parts = joint_components(factors, [own.loadings for own in model.responses], weights, grid)
     # The smallest components are left out as far as they matter to no response's predicted curves.
-    scores, needed = (latent @ parts[0].projection) ** 2, 0
-    for part, own, variance in zip(parts, problem.separate, sigma2):
+    scores, needed = (
+        (latent @ parts[0].projection) ** 2,
+        min(len(state.parameters.priors), len(parts[0].spectrum)),
+    )
+    for part, variance in zip(parts, sigma2):
         added_by = scores.mean(axis=0) * (grid.weights @ part.eigenfunctions(grid.points) ** 2)
-        share = NEGLIGIBLE if own.covariance.serial.kinds else NEGLIGIBLE**3
-        needed = max(needed, int(np.count_nonzero(np.cumsum(added_by[::-1]) > share * variance * span)))
+        needed = max(needed, int(np.count_nonzero(np.cumsum(added_by[::-1]) > NEGLIGIBLE * variance * span)))
     return JointEstimate(
         model,
         parts[0],
@@ -184,7 +186,7 @@ def _estimate(
 
 def _model(problem: Problem, state: State, fixed: list[Floats]) -> JointModel:
     """In the user's units. A response that shares nothing keeps the model of its own fit."""
-    linked, noise, models = problem.linked(state), state.rows.noise, list[LatentModel]()
+    linked, noise, models = problem.linked(state), problem.noise(state), list[LatentModel]()
     factors = problem.factors(
         state, [own.model.loadings.coefficients / own.scaling.scale for own in problem.separate]
     )

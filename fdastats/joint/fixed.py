@@ -98,7 +98,7 @@ class Pooled:
     @cached_property
     def _prior(self) -> tuple[Floats, Floats]:
         """A root of the prior covariance, and each of its columns' precision: 1, or 0 for a flat prior."""
-        roots, flat = [], []
+        roots, flat = list[Floats](), list[Floats]()
         for state in self.states:
             curves, count = state.mean_prior.root, state.design.sample.covariates.shape[1]
             roots, flat = [*roots, curves, np.eye(count)], [*flat, np.ones(len(curves)), np.zeros(count)]
@@ -116,6 +116,10 @@ class Pooled:
     @cached_property
     def fixed(self) -> Floats:
         return self.fixed_root @ (self.products[-1, :-1] @ self.fixed_root)
+
+    @property
+    def by_response(self) -> list[Floats]:
+        return [self.fixed[block] for block in self.blocks]
 
     @cached_property
     def hedged(self) -> "Pooled":

@@ -1,6 +1,7 @@
 """The noise's variances, and its correlation between the responses that are read at one visit."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def with_noise(state: State, has_noise: np.ndarray) -> tuple[State, float]:
     """The state after a scoring step in the noise of the responses that have any, and that step's greatest
     change in standard errors."""
     old, count = state.rows.noise, len(has_noise)
-    by_matrix, products, left = added(each(lambda run: _sums(state, run), state.rows.runs))
+    by_matrix, products, left = added(each(partial(_sums, state, state.shift), state.rows.runs))
     a, b = np.nonzero(np.triu(np.outer(has_noise, has_noise)))
     # The curves take up some of each response's readings, which then tell nothing of its noise.
     spare, twice = (left[0] / left[1]).clip(1e-3) ** 0.25, np.where(a == b, 0.5, 1)
@@ -39,12 +40,17 @@ def with_noise(state: State, has_noise: np.ndarray) -> tuple[State, float]:
     return State(replace(state.rows, noise=new), state.parameters), change
 
 
-def _sums(state: State, run: slice) -> tuple[Floats, Floats, Floats]:
+def _sums(state: State, shift: Floats, run: slice) -> tuple[Floats, Floats, Floats]:
     """A run's share of twice the gradient; of the products of the entries of visits' noise precisions; and of
     each response's diagonals of V^-1 and of that precision."""
-    (stacked, functions), noise, posterior = state.rows.stacked(run), state.rows.noise, state.solved(run)[2]
+    (stacked, functions), noise, (sums, _, posterior) = (
+        state.rows.stacked(run),
+        state.rows.noise,
+        state.solved(run),
+    )
+    posterior = posterior.given(state.factor.T @ (sums.cross - (sums.gram @ shift)[:, :, None]), slice(None))
     rows, whitener, loadings = stacked.rows, stacked.whitener(noise), functions @ state.factor
-    residuals = rows.value - np.einsum("ij,ij->i", loadings, rows.per_row(posterior.mean))
+    residuals = rows.value - functions @ shift - np.einsum("ij,ij->i", loadings, rows.per_row(posterior.mean))
     columns = np.column_stack([residuals, posterior.errors_at(loadings, rows.starts)])
     columns = whitener.T @ (whitener @ columns) / np.sqrt(stacked.weights + 1e-300)[:, None]
     (patterns, pattern), trust = stacked.patterns, rows.extra["trust"]

@@ -9,6 +9,7 @@ from scipy import linalg
 from fdastats._types import Floats
 from fdastats.components.functions import Spline
 from fdastats.components.joint import working_sample
+from fdastats.data.folds import SubjectOrder
 from fdastats.data.sample import Sample
 from fdastats.joint import search
 from fdastats.joint.fixed import Pooled
@@ -17,6 +18,9 @@ from fdastats.joint.spaces import Space
 from fdastats.likelihood import scoring
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.likelihood.linear import Cholesky, root
+
+_FEW = 3  # with so many subjects more than shared loadings, nearly all that looks shared may be chance
+_UNSEEN = 0.003  # of the noise in a subject's readings: a lesser share is not worth a score
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,22 +52,41 @@ class Problem:
         design, sigma2 = self.states[which].design, self.states[which].covariance.sigma2
         return design.sample.value, sigma2 * design.family.variance(design.sample.time), design.trust
 
-    def rows(self, fixed: list[Floats], noise: Floats) -> Rows:
-        """The residuals from these fixed coefficients. What lies beyond a response's space counts as noise."""
+    @cached_property
+    def beyond(self) -> Floats:
+        """The average variance of what lies beyond each response's space."""
+        return np.array(
+            [np.vdot(s.beyond, own.design.gram @ s.beyond) for s, own in zip(self.spaces, self.states)]
+        )
+
+    def noise(self, state: State) -> Floats:
+        """The noise's covariance over the separate fits' variances. The state's counts what lies `beyond` too."""
+        sigma2, noise = np.array([own.covariance.sigma2 for own in self.states]), state.rows.noise
+        change = np.sqrt(noise.diagonal()) ** (self.linked(state) * sigma2 / (sigma2 + self.beyond) - 1)
+        return noise * change * change[:, None]
+
+    def rows(self, fixed: list[Floats], noise: Floats, most: float = np.inf) -> Rows:
+        """The residuals from these fixed coefficients, of at `most` so many subjects.
+
+        What lies beyond a response's space counts as noise.
+        """
 
         def residuals(which: int, _: Sample) -> tuple[Floats, Floats, Floats]:
             (values, variances, trust), design = self._readings(which), self.states[which].design
             part, time = design.fixed(fixed[which]), design.sample.time
-            beyond = np.vdot(self.spaces[which].beyond, design.gram @ self.spaces[which].beyond)
             return (
                 values - part.mean(time) - part.offsets(time, design.sample.covariates),
-                variances + beyond,
+                variances + self.beyond[which],
                 trust,
             )
 
         lost = np.mean([state.derivatives.lost[0] for state in self.states])
         sample = replace(working_sample(self.sample, residuals), covariates=self.sample.covariates[:, :0])
-        return Rows(sample, self.spaces, noise, max(1 - lost / sample.n_subjects, 1 / sample.n_subjects))
+        order = SubjectOrder.of(self.sample).order
+        counts = sample.per_subject(1.0 * ~np.isnan(sample.extra["responses"]))[order]
+        order, size = order[np.lexsort([counts.sum(axis=1), *(counts > 0).T])], int(min(most, len(order)))
+        sample = sample.take(order[((np.arange(size) + 0.5) * len(order) / size).astype(np.intp)])
+        return Rows(sample, self.spaces, noise, max(len(order) - lost, 1) / len(order), len(order) / size)
 
     def refined(self, state: State) -> tuple["Problem", Parameters]:
         """With each response's space chosen again for the joint loadings, and those loadings in the new spaces."""
@@ -72,7 +95,10 @@ class Problem:
             present = np.flatnonzero(old.priors[:, r])
             information, scores = (x[present] for x in search.quadratics(state, r))
             sd = np.sqrt(old.priors[present, r])[:, None]
-            information, own = information * sd[:, None] ** 2, old.loadings[present, state.rows.blocks[r]] / sd
+            information, own = (
+                information * sd[:, None] ** 2,
+                old.loadings[present, state.rows.blocks[r]] / sd,
+            )
             average = information.mean(axis=0)
             scores = own @ average + (scores * sd - np.einsum("kab,kb->ka", information, own))
             spaces[r] = spaces[r].refined(self.states[r], len(spaces), average, scores.T)
@@ -89,15 +115,26 @@ class Problem:
         )
 
     def factors(self, state: State, alone: list[Floats]) -> list[Spline]:
-        """Each response's loadings on the common z. One that is not `linked` has the factor that it has `alone`."""
-        linked, parameters = self.linked(state), state.parameters
-        loadings, own = parameters.loadings[parameters.priors[:, linked].any(axis=1)], []
-        for r, space in enumerate(self.spaces):
-            functions = space.functions.coefficients
-            serial = (
-                parameters.serial[r] * functions @ space.serial @ functions.T + space.beyond @ space.beyond.T
+        """Each response's loadings on the common z. One that is not `linked` has the factor that it has `alone`.
+
+        Few subjects make responses look more closely tied than they are. So a share of what each has in common
+        with the others, which falls quickly with its subjects, is made its own.
+        """
+        linked, parameters, own = self.linked(state), state.parameters, []
+        touches = parameters.priors[:, linked].any(axis=1)
+        loadings, is_shared = parameters.loadings[touches], parameters.is_shared[touches]
+        for r, (space, block, fitted) in enumerate(zip(self.spaces, state.rows.blocks, self.states)):
+            functions, n = space.functions.coefficients, fitted.design.sample.n_subjects
+            share, common = min((is_shared.sum() + _FEW) / n, 0.9) ** 2, loadings[is_shared, block]
+            signal, turn = np.linalg.eigh(share * common @ space.gram @ common.T / n)
+            turn = turn[:, signal > _UNSEEN]
+            loadings[is_shared, block] -= (1 - np.sqrt(1 - share)) * turn @ (turn.T @ common)
+            inside = parameters.serial[r] * space.serial + share * common.T @ turn @ turn.T @ common
+            own.append(
+                root(functions @ inside @ functions.T + space.beyond @ space.beyond.T)
+                if linked[r]
+                else alone[r]
             )
-            own.append(root(serial) if linked[r] else alone[r])
         apart = np.vsplit(linalg.block_diag(*own), np.cumsum(list(map(len, own)))[:-1])
         return [
             space.functions.like(np.hstack([space.functions.coefficients @ loadings[:, block].T, columns]))
@@ -105,8 +142,10 @@ class Problem:
         ]
 
     def pooled(self, state: State) -> Pooled:
-        factors, noise = self.factors(state, [own.covariance.factor for own in self.states]), state.rows.noise
-        noise = np.where(self.linked(state), noise, np.eye(len(noise)))
+        factors, noise = (
+            self.factors(state, [own.covariance.factor for own in self.states]),
+            self.noise(state),
+        )
         sample, scalings = working_sample(self.sample, self._readings), [own.scaling for own in self.separate]
         return Pooled(sample, self.states, scalings, factors, noise)
 

@@ -21,15 +21,16 @@ from fdastats.joint.spaces import Space
 from fdastats.likelihood.linear import Cholesky, root
 
 _KEPT_CELLS = 40_000_000  # of the subjects' sums, between evaluations
-_INFORMATION_WORK = 5e8  # multiplications; past this, the information comes from groups of similar subjects
-_LEAST_GROUPS = 100
+_INFORMATION_WORK = 1e8  # multiplications; past this, the information comes from groups of similar subjects
+_LEAST_GROUPS, _PARAMETERS = 60, 100
 # Loadings can turn into each other at no cost in likelihood, so steps are damped as by Levenberg and Marquardt.
 _DAMPING = 0.01
+_SHORT = 1.5  # a step that gains this much more than it promised has fallen well short
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Residuals from each response's fixed part, on the responses' spaces.
+    """Residuals from each response's fixed part, on the responses' spaces. Similar subjects stand together.
 
     Attributes
     ----------
@@ -37,12 +38,15 @@ class Rows:
         The covariance at a visit, over the variances that the sample gives.
     kept : float
         The share of the subjects that the fixed part leaves, as in REML.
+    stands_for : float
+        The study's subjects for each of these.
     """
 
     sample: Sample
     spaces: tuple[Space, ...]
     noise: Floats
     kept: float
+    stands_for: float
 
     @cached_property
     def blocks(self) -> list[slice]:
@@ -140,13 +144,42 @@ class State:
         """F, such that the coordinates are F times a standard normal vector."""
         serial = [root(space.serial * x) for space, x in zip(self.rows.spaces, self.parameters.serial)]
         factor = np.hstack([self.parameters.loadings.T, linalg.block_diag(*serial)])
-        return np.linalg.qr(factor.T, mode="r").T if factor.shape[1] > len(factor) else factor
+        return np.transpose(np.linalg.qr(factor.T, mode="r")) if factor.shape[1] > len(factor) else factor
+
+    @cached_property
+    def _kept(self) -> dict[int, tuple[SubjectSums, Floats, Posterior]]:
+        return {}
 
     def solved(self, run: slice) -> tuple[SubjectSums, Floats, Posterior]:
-        """A run's sums, their U'WUF, and the posterior."""
+        """A run's sums; H, such that M = U'WU - H'H; and the posterior, before any `shift`."""
+        if run.start in self._kept:
+            return self._kept[run.start]
         sums, factor = self.rows.sums(run), self.factor
         loaded = (sums.gram.reshape(-1, len(factor)) @ factor).reshape(len(sums.gram), *factor.shape)
-        return sums, loaded, Posterior.of(factor.T @ loaded, factor.T @ sums.cross)
+        posterior = Posterior.of(factor.T @ loaded, factor.T @ sums.cross)
+        solved = sums, posterior.root @ loaded.swapaxes(1, 2), posterior
+        if 4 * run.stop * len(factor) ** 2 <= _KEPT_CELLS:
+            self._kept[run.start] = solved
+        return solved
+
+    @cached_property
+    def _profile(self) -> tuple[float, Floats]:
+        """The log-likelihood at the best `shift`, and that shift."""
+
+        def of_run(run: slice) -> tuple[float, Floats, Floats]:
+            sums, half, posterior = self.solved(run)
+            half, white = half.reshape(-1, half.shape[2]), posterior.whitened.ravel()
+            value = self.rows.kept * np.log(np.einsum("ijj->ij", posterior.root)).sum() + white @ white / 2
+            return value, sums.cross.sum(axis=0)[:, 0] - white @ half, sums.gram.sum(axis=0) - half.T @ half
+
+        value, score, precision = added(each(of_run, self.rows.runs))
+        shift = Cholesky.of(precision + np.eye(len(score))).solve(score)
+        return float(value + score @ shift / 2), shift
+
+    @property
+    def shift(self) -> Floats:
+        """What the means lack, in coordinates. A response's own fit is off if it was read in a select few."""
+        return self._profile[1]
 
     @cached_property
     def entries(self) -> tuple[Ints, Ints]:
@@ -168,29 +201,26 @@ class State:
     @cached_property
     def objective(self) -> float:
         """The penalised log-likelihood, up to what depends on the noise alone."""
-
-        def of_run(run: slice) -> float:
-            posterior = self.solved(run)[2]
-            log_det = np.log(np.einsum("ijj->ij", posterior.root)).sum()
-            return self.rows.kept * log_det + np.vdot(posterior.whitened, posterior.whitened) / 2
-
         free = self.parameters.loadings[self.entries]
         penalty = (free**2 / self.variances + np.log(self.variances)).sum() / 2
-        return float(sum(each(of_run, self.rows.runs)) - penalty)
+        return float(self._profile[0] - penalty)
 
     @cached_property
     def derivatives(self) -> Derivatives:
-        size, n = len(self.variances) + len(self.factor), self.rows.sample.n_subjects
-        share = max(self.thoroughness * _INFORMATION_WORK / size**2, _LEAST_GROUPS) / n
+        size, n, shift = len(self.variances) + len(self.factor), self.rows.sample.n_subjects, self.shift
+        members = int(np.ceil(n / max(self.thoroughness * _INFORMATION_WORK / size**2, _LEAST_GROUPS)))
 
         def of_run(run: slice) -> tuple[Floats, Floats, list[Floats]]:
-            sums, loaded, posterior = self.solved(run)
-            half = loaded @ posterior.root.swapaxes(1, 2)
-            scores = (sums.cross - half @ posterior.whitened)[:, :, 0]
-            own = sums.gram - half @ np.ascontiguousarray(half.swapaxes(1, 2))
-            return scores.T @ scores, own.sum(axis=0), [_grouped(own, share, self.rows.blocks)]
+            sums, half, posterior = self.solved(run)
+            white = posterior.whitened[:, :, 0] - half @ shift
+            scores = sums.cross[:, :, 0] - sums.gram @ shift - np.einsum("ika,ik->ia", half, white)
+            counts = _grouped(np.ones(len(half)), members).sum(axis=1)
+            half = _grouped(half, members).reshape(len(counts), -1, half.shape[2])
+            own = _grouped(sums.gram, members).sum(axis=1) - half.swapaxes(1, 2) @ half
+            return scores.T @ scores, own.sum(axis=0), [own / np.sqrt(counts)[:, None, None]]
 
         outer, precision, groups = added(each(of_run, self.rows.runs))
+        self._kept.clear()
         return Derivatives((outer - self.rows.kept * precision) / 2, precision, np.concatenate(groups))
 
     @cached_property
@@ -254,16 +284,19 @@ class State:
         return self.moved(loadings=loadings, serial=serial), float(gradient @ step / 2)
 
     def optimised(self, tolerance: float, most_steps: int) -> "State":
-        """Take scoring steps until one promises less than `tolerance`."""
+        """Take scoring steps until one promises less than `tolerance`, and as much again for so many parameters."""
         state, damping, gain = self, _DAMPING, np.inf
         for _ in range(most_steps):
             trial, gain = state.stepped(damping)
-            if gain < tolerance:
+            if gain < tolerance * (1 + len(self.variances) / _PARAMETERS):
                 break
             achieved = (trial.objective - state.objective) / gain
+            if achieved > _SHORT:
+                further = trial.moved(loadings=3 * trial.parameters.loadings - 2 * state.parameters.loadings)
+                trial = max(trial, further, key=lambda own: own.objective)
             state = trial if achieved > 0 else state
             damping = max(damping / 3, _DAMPING) if achieved > 0.4 else 8 * damping
-        vars(state)["converged"] = gain < max(tolerance, 1)
+        vars(state)["converged"] = gain < 1 + len(self.variances) / _PARAMETERS
         return state
 
     def rescaled(self) -> "State":
@@ -275,11 +308,8 @@ class State:
         return self.moved(loadings=loadings * np.sqrt(1 + growth)[:, None])
 
 
-def _grouped(precisions: Floats, share: float, blocks: list[slice]) -> Floats:
-    """So many groups for each subject, of those who are alike in which responses they have and in how much of them."""
-    if share >= 1:
-        return precisions
-    traces = np.add.reduceat(np.einsum("ijj->ij", precisions), [block.start for block in blocks], axis=1)
-    order = np.lexsort([traces.sum(axis=1), *(traces > 0).T])
-    edges = np.linspace(0, len(order), int(np.ceil(share * len(order))) + 1).astype(np.intp)
-    return np.add.reduceat(precisions[order], edges[:-1]) / np.sqrt(np.diff(edges))[:, None, None]
+def _grouped(by_subject: Floats, members: int) -> Floats:
+    """Groups of successive subjects on the first axis, and their members on the second. Zeros fill the last."""
+    if spare := -len(by_subject) % members:
+        by_subject = np.concatenate([by_subject, np.zeros((spare, *by_subject.shape[1:]))])
+    return by_subject.reshape(len(by_subject) // members, members, *by_subject.shape[1:])

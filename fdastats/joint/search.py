@@ -34,24 +34,32 @@ def separate(rows: Rows, own: list[Floats]) -> State:
 
 def best_model(state: State, has_noise: np.ndarray) -> State:
     """Add shared loadings, and let loadings touch more responses, until neither helps."""
-    state, turn, failures = _pruned(with_noise(state, has_noise)[0]), 0, 0
+    state, turn, failures = pruned(with_noise(state, has_noise)[0]), 0, 0
     with progress("Joint fit: models tried") as bar:
         while failures < 2 and turn < _MOST_TRIALS:
             trial = (_with_shared, _widened)[turn % 2](state)
             bar.update(trial is not None)
-            if trial and evidence(trial := _pruned(trial)) > evidence(state) + _ROUGH:
-                state, failures = _pruned(with_noise(trial, has_noise)[0]), 0
+            if trial and evidence(trial := pruned(trial)) > evidence(state) + _ROUGH:
+                # Further steps alone can raise the evidence, which is no reason to try the same change again.
+                failures = 0 if _has_more(trial.parameters, state.parameters) else failures + 1
+                state = pruned(with_noise(trial, has_noise)[0]) if not failures else trial
             else:
                 failures += 1
             turn += 1
-    return settled(state, has_noise, prune=True)
+    return pruned(with_noise(state, has_noise)[0])
 
 
-def settled(state: State, has_noise: np.ndarray, prune: bool = False) -> State:
+def _has_more(new: Parameters, old: Parameters) -> bool:
+    shared = [own.priors[own.is_shared] for own in (new, old)]
+    blocks = [int(np.count_nonzero(own)) for own in shared]
+    return len(shared[0]) > len(shared[1]) or blocks[0] > 1.05 * blocks[1]
+
+
+def settled(state: State, has_noise: np.ndarray) -> State:
     """Estimate the noise and the loadings in turn, until they stay."""
     for _ in range(_MOST_ROUNDS):
         state, change = with_noise(state, has_noise)
-        state = _pruned(state) if prune else state.optimised(_ROUGH, _TRIAL_STEPS)
+        state = state.optimised(_ROUGH, _TRIAL_STEPS)
         if change < _SETTLED:
             break
     return state.optimised(TOLERANCE, 4 * _TRIAL_STEPS)
@@ -74,8 +82,12 @@ def quadratics(state: State, which: int) -> tuple[Floats, Floats]:
     """Each loading's information and score in one response, given all else."""
     (applied, inner), at, block = state.applied, state.derivatives, state.rows.blocks[which]
     loadings, turned = state.parameters.loadings, applied[:, block].transpose(2, 1, 0)
-    information = np.tensordot(np.einsum("ikk->ik", inner), at.groups[:, block, block], (0, 0)) + turned @ turned.swapaxes(1, 2)
-    return information, np.einsum("kab,kb->ka", information, loadings[:, block]) + 2 * loadings @ at.by_matrix[:, block]
+    information = np.tensordot(
+        np.einsum("ikk->ik", inner), at.groups[:, block, block], (0, 0)
+    ) + turned @ turned.swapaxes(1, 2)
+    return information, np.einsum(
+        "kab,kb->ka", information, loadings[:, block]
+    ) + 2 * loadings @ at.by_matrix[:, block]
 
 
 def _blocks(state: State) -> tuple[Floats, Floats, Floats]:
@@ -100,7 +112,9 @@ def _blocks(state: State) -> tuple[Floats, Floats, Floats]:
     # A quadratic misjudges the loss of a whole loading, which the share of its scores that visits explain gives.
     n = state.rows.sample.n_subjects
     share = np.sqrt((own**2).sum(axis=0) / n).clip(max=1 - 1e-12)
-    gains = n * (share / (1 - share) + np.log1p(-share)) / 2 - costs - _LOADING_PENALTY
+    # A subsample keeps a response's doubtful loadings, for all the subjects to judge.
+    counts = n * np.where(old.is_shared, 1, state.rows.stands_for)
+    gains = counts * (share / (1 - share) + np.log1p(-share)) / 2 - costs - _LOADING_PENALTY
     return odds, variances, gains
 
 
@@ -117,7 +131,7 @@ def _turned(state: State) -> State:
     return state if np.array_equal(loadings, old.loadings) else state.moved(loadings=loadings)
 
 
-def _pruned(state: State) -> State:
+def pruned(state: State) -> State:
     """The optimum, with the priors chosen again and without the blocks and loadings that do not pay their way."""
     for _ in range(_MOST_ROUNDS):
         state = _turned(state.optimised(_ROUGH, _TRIAL_STEPS))
@@ -130,11 +144,11 @@ def _pruned(state: State) -> State:
             gains[gains > gains.min()], odds[:] = np.inf, np.inf
         odds = np.where(old.priors > 0, odds, -np.inf)
         kept = ((odds > 0) | (odds == odds.max(axis=1, keepdims=True))) & (gains > 0)[:, None]
-        pruned = replace(old, loadings=old.loadings * kept[:, state.rows.response], priors=variances * kept)
+        fewer = replace(old, loadings=old.loadings * kept[:, state.rows.response], priors=variances * kept)
         is_same = np.array_equal(kept, old.priors > 0)
-        if is_same and np.allclose(pruned.priors, old.priors, rtol=0.5, atol=0):
+        if is_same and np.allclose(fewer.priors, old.priors, rtol=0.5, atol=0):
             return state
-        state = State(state.rows, pruned.only(gains > 0))
+        state = State(state.rows, fewer.only(gains > 0))
         if is_same:
             break
     return state.optimised(_ROUGH, _TRIAL_STEPS)

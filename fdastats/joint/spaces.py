@@ -13,7 +13,9 @@ from fdastats.likelihood.scoring import State
 
 _MISSED = 1  # standard errors: the signal of a component that a response's own fit may have missed
 _OWN = 0.01  # the share of its own fit's covariance that a refined prior keeps, so that no shape is ruled out
-_SEEN = 0.3  # a function is left out if all subjects together tell less of it than this, over what its prior does
+_SEEN = (
+    0.3  # a function is left out if all subjects together tell less of it than this, over what its prior does
+)
 # The functions beyond a response's own loadings: of all responses together, and the least and most of one.
 _FURTHER, _LEAST_FURTHER, _MOST_FURTHER = 60, 3, 8
 
@@ -27,6 +29,8 @@ class Space:
     functions : Spline
     coordinates : (functions, splines) array
         What turns a function's coefficients into its coordinates.
+    gram : (functions, functions) array
+        U'WU, over all readings.
     serial : (functions, functions) array
         The covariance of its serial terms within the space.
     beyond : (splines, any) array
@@ -35,6 +39,7 @@ class Space:
 
     functions: Spline
     coordinates: Floats
+    gram: Floats
     serial: Floats
     beyond: Floats
 
@@ -54,6 +59,7 @@ class Space:
         return cls(
             Spline(design.basis, functions[:, :size]),
             coordinates[:size],
+            np.diag(signal[:size]),
             serial[:size, :size],
             functions[:, size:] @ root(serial[size:, size:]),
         )
@@ -62,7 +68,16 @@ class Space:
         """With the prior of greatest evidence, for loadings with this average information and these scores."""
         design, to = state.design, self.coordinates
         square, shared = np.vdot(design.gram, _could_miss(state)), _OWN * _expected(state)
-        choice = Choice.of(design.basis, to.T @ information @ to, to.T @ scores, float(square), shared, design.sample.distinct_times)
+        dispersion = state.derivatives.kurtosis.max(initial=3) / 3  # a few subjects may carry the fine detail
+        information, scores = information / dispersion, scores / dispersion
+        choice = Choice.of(
+            design.basis,
+            to.T @ information @ to,
+            to.T @ scores,
+            float(square),
+            shared,
+            design.sample.distinct_times,
+        )
         return Space.of(state, n_responses, choice.prior.root @ choice.prior.root.T)
 
     def __len__(self) -> int:
@@ -72,7 +87,10 @@ class Space:
 def _expected(state: State) -> Floats:
     """The posterior mean of the covariance of a subject's coefficients."""
     information = state.derivatives.information
-    errors = [Cholesky.of(information[at, at] + prior.precision).whitener for at, prior in zip(state.blocks, state.priors)]
+    errors = [
+        Cholesky.of(information[at, at] + prior.precision).whitener
+        for at, prior in zip(state.blocks, state.priors)
+    ]
     return state.covariance.matrix + sum(own.T @ own for own in errors)
 
 

@@ -54,7 +54,7 @@ class Source:
     @cached_property
     def hedged(self) -> Marginal:
         old, kernels = self.state.covariance, hedge(self.state)
-        serial = old.serial.plus(1.0 * kernels.any(axis=(1, 2)), kernels, list(range(old.n_levels)))
+        serial = old.serial.plus(np.sign(np.einsum("jaa->j", kernels)), kernels, list(range(old.n_levels)))
         return Marginal(self.state.design, replace(old, serial=serial))
 
     def sandwich(self, fit: Restricted, weights: Floats, modelled: Floats) -> Sandwich:

@@ -13,6 +13,8 @@ from fdastats.components.posterior import Posterior
 from fdastats.likelihood.covariance import Covariance, Derivatives
 from fdastats.likelihood.design import Design, Sums
 
+_ROUNDING = 1e-11  # keeps M positive where a day's curve explains its readings to the last digits
+
 
 @dataclass(frozen=True)
 class Eliminated:
@@ -47,6 +49,7 @@ class Eliminated:
         loaded = gram @ own
         day = Posterior.of(own.T @ loaded, own.T @ cross, design)
         half = loaded @ day.root.swapaxes(1, 2)
+        gram = gram * (1 + _ROUNDING)
         precision, cross = (gram - half @ half.swapaxes(1, 2))[design], cross - half[design] @ day.whitened
         totals = (np.add.reduceat(x, clusters[:-1]) for x in (precision, cross))
         cluster = Posterior.of(shared.T @ next(totals) @ shared, shared.T @ next(totals))

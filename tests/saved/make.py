@@ -118,6 +118,11 @@ def results(data):
     yield "fpca-varying-likelihood-removed", varying
     nested = FPCA.from_formula("value ~ fpc(date, age/name, period='300D')", data).fit(grid=11)
     yield "fpca-nested-likelihood-limits", nested
+    both = data.assign(other=(data["value"] + np.sin(1000 * data["time"])).where(data["subject"] != 1))
+    joint = FPCA.from_formula("value + other ~ fpc(date, name) + age", both).fit(grid=11)
+    yield "fpca-joint-likelihood-limits", joint
+    (other := joint.response("other")).remove_data()
+    yield "fpca-response-likelihood-removed", other
     model = Smooth.from_formula("value ~ curve(zoned, name)", data, basis.BSpline(6), weights="age")
     yield "smooth-zone", (smooth := model.fit())
     yield "curves-zone", smooth.curves.derivative()
@@ -144,6 +149,8 @@ def answers(name, result, rows):
         return {"eigenvalues": result.eigenvalues, "scores": result.scores, "transform": scores}
     if "wide" in name:
         rows = rows.assign(time=15 * rows["time"])
+    if "joint" in name or "response" in name:
+        rows = rows.assign(other=rows["value"].where(rows["subject"] == 0))
     found = {"predict": result.predict(rows)}
     if name.startswith("local"):
         return found | {"df": result.df, "sse": result.sse}
@@ -159,7 +166,8 @@ def answers(name, result, rows):
     if "fresh" not in name:
         found |= {"bse": result.bse, "conf_int": result.conf_int()}
         found |= {"mean_band": result.bands(), "PC1_band": result.bands("PC1")}
-        found["prediction_limits"] = result.get_prediction(rows).summary_frame()
+        own = result.response("other") if "joint" in name else result
+        found["prediction_limits"] = own.get_prediction(rows).summary_frame()
     if "nested" in name:
         found |= {"icc": result.icc_limits(over_time=True), "scores of ages": result.level("age").scores}
     if "varying" in name:

@@ -21,16 +21,20 @@ class FittedResults(levels.ScoreResults, storage.Saved, LikelihoodModelResults):
     model: CurveModel
     _kind_of_fit: ClassVar[type[Fit]] = Fit
 
-    def __init__(
-        self, model: CurveModel, fit: Any, effects: list[str], noise: list[str], scale: float
-    ) -> None:
+    def __init__(self, model: CurveModel, fit: Any) -> None:
         self._describe(fit, Level(fit.estimate.components, fit.estimate.retained))
+        formula = fit.reader.formula
+        prefixes = [f"{value.name} " for value in formula.responses] or [""]
+        effects = [prefix + name for prefix in prefixes for name in formula.constant_names]
+        noise = [f"{prefix}Noise Var" for prefix in prefixes]
         own = zip([f"{name} " for name in levels.level_names(fit)[::-1]] or [""], fit.estimate.levels[::-1])
         variances = [f"{prefix}{name} Var" for prefix, level in own for name in levels.component_names(level)]
         self._n_effects, self._n_noise, names = len(effects), len(noise), [*effects, *variances, *noise]
         self._units = np.repeat([1, fit.reader.axis.length, 1], [len(effects), len(variances), len(noise)])
         params = pd.Series(fit.estimate.params * self._units, names)
-        super().__init__(model._for_results(names), params, scale=scale, use_t=True)
+        super().__init__(
+            model._for_results(names), params, scale=1.0 if formula.responses else params.iloc[-1], use_t=True
+        )
         del self.normalized_cov_params  # statsmodels' None would hide the property
 
     transform, score_covariances = prediction.transform, prediction.score_covariances

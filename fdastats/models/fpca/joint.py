@@ -28,14 +28,6 @@ class JointResults(FittedResults):
     _fit: JointFit
     _kind_of_fit = JointFit
 
-    def __init__(self, model: CurveModel, fit: JointFit) -> None:
-        names, constant = (
-            [value.name for value in fit.reader.formula.responses],
-            fit.reader.formula.constant_names,
-        )
-        effects = [f"{name} {effect}" for name in names for effect in constant]
-        super().__init__(model, fit, effects, [f"{name} Noise Var" for name in names], 1.0)
-
     bootstrap, summary, plot = inference.bootstrap, joint_report.summary, joint_report.plot
     plot_mean, plot_eigenfunctions = joint_report.plot_mean, joint_report.plot_eigenfunctions
     plot_shares, plot_cross_correlation = joint_report.plot_shares, joint_report.plot_cross_correlation

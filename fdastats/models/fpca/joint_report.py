@@ -102,7 +102,7 @@ def _notes(self: "JointResults") -> list[str]:
         )
     if alone := [name for name, is_linked in zip(self.responses, fit.estimate.linked) if not is_linked]:
         notes.append(
-            f"No more than chance links {', '.join(alone)} to another response, so the curves are those of separate fits."
+            f"No more than chance links {', '.join(alone)} to the rest, so the curves are those of separate fits."
         )
     if (pairs := len(self.responses) * (len(self.responses) - 1) // 2) > _MOST_PAIRS:
         notes.append(f"Of the {pairs} pairs, `curve_correlation` and `noise_correlation` have all.")
@@ -110,7 +110,8 @@ def _notes(self: "JointResults") -> list[str]:
         if np.ptp(ends := own.design.ends) < _COVERED * fit.reader.axis.length:
             span = show_times(fit.reader.axis, ends, " to ")
             notes.append(
-                f"{name} was read from {span} only. Elsewhere its curves are extrapolated, and count in the components."
+                f"{name} was read from {span} only. Elsewhere its curves are extrapolated, "
+                "and count in the components."
             )
     if self.rates is not None:
         notes.append(

@@ -109,7 +109,8 @@ class FPCA(CurveModel):
         formula : str
             ``"value ~ fpc(time, subject)"``, with any patsy terms added as covariates. Those within
             ``varying(...)`` have effects that change over time. ``fpc(hour, subject, period=24)`` puts time on a
-            circle, and ``fpc(hour, subject/day)`` nests curves in subjects. ``y1 + y2 ~ ...`` fits several responses jointly.
+            circle, and ``fpc(hour, subject/day)`` nests curves in subjects.
+            ``y1 + y2 ~ ...`` fits several responses jointly.
         data : DataFrame
         subset : array_like, optional
             One boolean per row, or the labels of the rows to use.

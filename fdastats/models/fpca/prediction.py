@@ -169,7 +169,7 @@ def with_limits(self: "FPCAResults", rows: Rows, *columns: Floats) -> Prediction
 def predicted(
     fit: Fit, responses: Sequence[Fit], exog: Any, observed: Any, which: str, with_variance: bool
 ) -> tuple[Rows, list[tuple[Any, Any, Any]]]:
-    """The rows read, and for each response its predictions and, on request, the variances of the curve and the noise."""
+    """The rows read; and each response's predictions and, on request, the variances of the curve and the noise."""
     own = one_of("which", which, ["subject", "mean"]) == "subject"
     if observed is not None and not own:
         raise ValueError("which='mean' does not depend on anyone's visits. Leave out observed=.")

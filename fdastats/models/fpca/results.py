@@ -6,7 +6,6 @@ import pandas as pd
 
 from fdastats import storage
 from fdastats._options import one_of
-from fdastats.models.base import CurveModel
 from fdastats.models.fpca import (
     contrasts,
     diagnostics,
@@ -30,11 +29,6 @@ class FPCAResults(levels.ComponentResults, FittedResults):
     `params` lists the covariates' constant effects, then the eigenvalues, then the noise variance.
     For nested curves it has the eigenvalues of each `level`, and the components here are those of both together.
     """
-
-    def __init__(self, model: CurveModel, fit: Fit) -> None:
-        super().__init__(
-            model, fit, fit.reader.formula.constant_names, ["Noise Var"], fit.estimate.model.family.sigma2
-        )
 
     curves, to_curves = prediction.curves, prediction.to_curves
     t_test_pairwise = hypotheses.t_test_pairwise
