@@ -3,6 +3,7 @@
 from fdastats import basis, simulate
 from fdastats.basis.curves import Curves, CurvesPCA
 from fdastats.models.fpca.contrasts import Contrast
+from fdastats.models.fpca.counts import CountPrediction
 from fdastats.models.fpca.diagnostics import Influence
 from fdastats.models.fpca.inference import BootstrapResults
 from fdastats.models.fpca.joint import JointResults
@@ -19,6 +20,7 @@ __all__ = [
     "FPCA",
     "BootstrapResults",
     "Contrast",
+    "CountPrediction",
     "Curves",
     "CurvesPCA",
     "FPCAResults",

@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 
 import fdastats
 from support import FORMULA, METHODS
@@ -43,16 +44,22 @@ STRUCTURES = {
     "nested": "value ~ fpc(time, (subject // 3) / subject) + x",
     "periodic": "value ~ fpc(time, subject, period=period) + varying(subject % 2)",
     "joint": "value + I(np.cbrt(value) + x) + I(x.where(subject % 3 > 0)) ~ fpc(time, subject)",
+    "binary": "I(value > value.median()) ~ fpc(time, subject) + x",
+    "counts": "I(np.floor(np.exp(2 * standardize(value).clip(-4, 4)))) ~ fpc(time, subject)",
 }
+FAMILIES = {"binary": sm.families.Binomial(), "counts": sm.families.NegativeBinomial(alpha=1)}
 
 
 def structured_outputs(name, data):
     res = fdastats.FPCA.from_formula(
-        STRUCTURES[name], data, eval_env={"np": np, "period": 0.7 * np.ptp(data["time"])}
+        STRUCTURES[name],
+        data,
+        family=FAMILIES.get(name),
+        eval_env={"np": np, "period": 0.7 * np.ptp(data["time"])},
     ).fit(n_jobs=1)
     res.summary().as_text()
     bands = [res.bands(what, simultaneous=True) for what in ("mean", *res.effect_curves)]
-    own = res.response("value")
+    own = res.response("value") if name == "joint" else res
     return res.scores, res.llf, res.conf_int(), own.get_prediction().summary_frame(), res.effect_tests, *bands
 
 

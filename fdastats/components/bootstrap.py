@@ -38,7 +38,13 @@ def resample(
                 _matched([(1, new.components, old.components)], old.retained)[0] for new, old in levels
             ]
         params.append(
-            np.concatenate([*(m.effects for m in models), *eigenvalues, [m.family.sigma2 for m in models]])
+            np.concatenate(
+                [
+                    *(m.effects for m in models),
+                    *eigenvalues,
+                    [x for m in models for x in m.family.parameters.values()],
+                ]
+            )
         )
         shifts = [old.model.covariate_means - new.model.covariate_means for _, new, old in pairs]
         means.append([m.fixed.curve(1, shift)(points) for m, shift in zip(models, shifts)])

@@ -12,12 +12,14 @@ from fdastats.data.sample import Sample
 
 @dataclass(frozen=True)
 class Checks:
-    """By reading: its weight, its noise variance, and what its subject's other visits say of it.
+    """By reading: its weight, its noise variance, and what its subject's other visits say of its curve:
+    what they `expected`, and the variance `spread` of that.
     By subject, or cluster: the squared Mahalanobis `distance` of its readings."""
 
     trust: Floats
     variances: Floats
     expected: Floats
+    spread: Floats
     studentized: Floats
     distance: Floats
 
@@ -27,7 +29,14 @@ class Checks:
             posterior = readings.sums.posterior()
             distance = readings.sums.squares - (posterior.portion(posterior.whitened) ** 2).sum(axis=(1, 2))
             distance = readings.rows.per_cluster(distance)
-            return readings.trust, readings.variances, readings.left_out[0], readings.studentized, distance
+            residuals, spread = readings.left_out
+            return (
+                readings.trust,
+                readings.variances,
+                readings.values - residuals,
+                spread,
+                readings.studentized,
+                distance,
+            )
 
-        trust, variances, residuals, *rest = map(np.concatenate, zip(*model.over(sample, of_run)))
-        return cls(trust, variances, sample.value - residuals, *rest)
+        return cls(*map(np.concatenate, zip(*model.over(sample, of_run))))

@@ -76,6 +76,10 @@ class Components:
         """At each grid point, and then overall."""
         return self.with_overall((self.loadings(self.grid.points) ** 2).sum(axis=1))
 
+    def variance(self, time: Floats) -> Floats:
+        """Of a new subject's curve around the population's."""
+        return (self.loadings(time) ** 2).sum(axis=1) + self.remainder
+
     def with_overall(self, by_point: Floats) -> Floats:
         """Values along the grid on their last axis, followed by their average."""
         return np.concatenate(

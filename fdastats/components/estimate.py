@@ -141,7 +141,7 @@ class Estimate:
     def params(self) -> Floats:
         """The effects, the retained eigenvalues from the highest level down, and sigma2."""
         eigenvalues = [level.eigenvalues for level in self.levels[::-1]]
-        return np.concatenate([self.model.effects, *eigenvalues, [self.model.family.sigma2]])
+        return np.concatenate([self.model.effects, *eigenvalues, [*self.model.family.parameters.values()]])
 
     def log_likelihoods(self, sample: Sample, ranks: list[int]) -> Floats:
         """Of the models with only the leading components. One that leaves out supported components has
@@ -149,14 +149,14 @@ class Estimate:
         leading, family = self.components.loadings[: max(ranks)], self.model.family
 
         def of_run(readings: Readings) -> SubjectSums:
-            time = readings.rows.time
-            return SubjectSums.weighted(leading(time), readings.rows, family.variance(time), readings.trust)
+            rows = readings.rows
+            return SubjectSums.weighted(leading(rows.time), rows, family.variances(rows), readings.trust)
 
         sums = self.model.over(sample, of_run)
         return np.array(
             [
                 best_scale(sums, rank, 1.0, 1.0)[1]
-                if rank < self.supported
+                if rank < self.supported and family.has_noise
                 else sum(part.log_likelihood(rank=rank) for part in sums)
                 for rank in ranks
             ]

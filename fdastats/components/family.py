@@ -1,6 +1,7 @@
 """The distribution of a reading given its subject's curve, and the weight that this gives each reading."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from fdastats._types import Floats
 from fdastats.basis.gross import GrossErrors
 from fdastats.components.functions import Spline
 from fdastats.components.posterior import SubjectSums
-from fdastats.data.sample import Sample
+from fdastats.data.sample import Sample, column_of
 
 _OWN_SCALE_DOF = 2  # a subject's other readings outweigh the population's scale once they are more than this
 _UNUSUAL = 4  # the factor on the variance of subjects' curves that an unusual subject is allowed
@@ -23,6 +24,8 @@ class Readings:
     ----------
     rows : Sample
         Its values are the residuals from the population's curve.
+    values : array
+        The readings themselves.
     loadings : (rows, the model's rank) array
     offsets : array
         The population's curve less the mean's: the covariates' effects.
@@ -33,11 +36,16 @@ class Readings:
     """
 
     rows: Sample
+    values: Floats
     loadings: Floats
     offsets: Floats
     variances: Floats
     trust: Floats
     shared: int = 0
+
+    @property
+    def population(self) -> Floats:
+        return self.values - self.rows.value
 
     @cached
     def sums(self) -> SubjectSums:
@@ -119,6 +127,13 @@ class Gaussian:
     by_level: Spline | None = None
     gross: GrossErrors | None = None
 
+    has_noise: ClassVar[bool] = True
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """What the results' `params` have of it."""
+        return {"Noise Var": self.sigma2}
+
     def scaled(self, factor: float) -> "Gaussian":
         """The noise of the values times `factor`."""
         gross = self.gross and replace(self.gross, step=self.gross.step * factor)
@@ -127,6 +142,10 @@ class Gaussian:
     def variance(self, time: Floats) -> Floats:
         """Of a reading at each time, averaged over subjects."""
         return self.sigma2 * (np.exp(self.by_time(time)) if self.by_time else np.ones(len(time)))
+
+    def variances(self, rows: Sample) -> Floats:
+        """The same for readings of a known relative precision."""
+        return self.variance(rows.time) / column_of(rows.extra, "precision")
 
     def level(self, time: Floats, deviation: Floats, between: Floats) -> Floats:
         """Of curves that deviate so far from the mean, where subjects' curves have the variance `between`."""
@@ -146,7 +165,11 @@ class Gaussian:
         """The readings with their noise variances, and with no trust in any that may be gross errors."""
         if self.by_level:
             level = self.level_of(readings.without_suspects(self.gross) if self.gross else readings)
-            readings = replace(readings, variances=self.variance_at(readings.rows.time, level))
+            readings = replace(
+                readings,
+                variances=self.variance_at(readings.rows.time, level)
+                / column_of(readings.rows.extra, "precision"),
+            )
         return readings.without_suspects(self.gross) if self.gross else readings
 
     def weighed(self, readings: Readings) -> Readings:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from fdastats._runtime import cached, each
 from fdastats._types import Floats, Ints
 from fdastats.components.model import LatentModel, pieces_for
 from fdastats.components.posterior import Posterior, SubjectSums
-from fdastats.data.sample import Sample
+from fdastats.data.sample import Sample, column_of
 
 Result = TypeVar("Result")
 
@@ -45,6 +46,7 @@ class Stacked:
         order = np.argsort(key * count + response, kind="stable")
         row, response = row[order], response[order]
         extra = {role: sample.extra[role][row, response] for role in ("variances", "trust")}
+        extra |= {"sampling": sample.row_weights[row]} if sample.is_weighted else {}
         starts = np.r_[0, np.cumsum(seen.sum(axis=1))][sample.starts]
         rows = Sample(sample.time[row], values[row, response], sample.covariates[row], starts, None, extra)
         return cls(rows, response, np.cumsum(np.diff(key[order], prepend=-1) > 0) - 1, count)
@@ -101,7 +103,12 @@ class Stacked:
         whitener, trust = self.whitener(noise), self.rows.extra["trust"]
         sums = SubjectSums.of(whitener @ loadings, whitener @ self.rows.value, self.rows.starts)
         logs = trust * np.log((trust + 1e-300) / (whitener.diagonal() ** 2 + 1e-300))
-        return replace(sums, counts=self.rows.per_subject(trust), log_variances=self.rows.per_subject(logs))
+        return replace(
+            sums,
+            counts=self.rows.per_subject(trust),
+            log_variances=self.rows.per_subject(logs),
+            weights=self.rows.weights,
+        )
 
 
 def _visits(sample: Sample, seen: np.ndarray) -> Ints:
@@ -134,6 +141,7 @@ class JointReadings:
 
     sums: SubjectSums
     trust: Floats
+    constant: float  # what the log-likelihood of counts has beyond that of their working values
 
 
 @dataclass(frozen=True)
@@ -164,18 +172,20 @@ class JointModel:
     def over(self, sample: Sample, work: Callable[[JointReadings], Result]) -> list[Result]:
         """`work` on each run of subjects' readings."""
 
-        def weighed(which: int, rows: Sample) -> tuple[Floats, Floats, Floats]:
+        def weighed(constants: Floats, which: int, rows: Sample) -> tuple[Floats, Floats, Floats]:
             joint, alone = self.responses[which], self.separate[which]
             readings = alone.family.weighed(alone.unweighed(rows))
             shift = alone.population(rows.time, rows.covariates) - joint.population(
                 rows.time, rows.covariates
             )
             variances = readings.variances * joint.family.sigma2 / alone.family.sigma2
+            constants[which] = np.sum(rows.row_weights * column_of(readings.rows.extra, "constant"))
             return readings.rows.value + shift, variances, readings.trust
 
         def of_run(run: slice) -> Result:
-            stacked = Stacked.of(part := working_sample(sample.part(run), weighed))
+            constants = np.zeros(len(self.responses))
+            stacked = Stacked.of(part := working_sample(sample.part(run), partial(weighed, constants)))
             sums = stacked.sums(stacked.columns(own.loadings for own in self.responses), self.correlation)
-            return work(JointReadings(sums, np.fmin.reduce(part.extra["trust"], axis=1)))
+            return work(JointReadings(sums, np.fmin.reduce(part.extra["trust"], axis=1), constants.sum()))
 
         return list(each(of_run, joint_pieces(sample, self.rank)))

@@ -107,9 +107,10 @@ class LatentModel:
         rows = part.with_values(part.value - self.mean(part.time) - offsets)
         return Readings(
             rows,
+            part.value,
             self.loadings(part.time),
             offsets,
-            self.family.variance(part.time),
+            self.family.variances(part),
             np.ones(part.n_rows),
             self.shared,
         )

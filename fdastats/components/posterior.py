@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 from fdastats._runtime import added, cached, each
 from fdastats._types import Floats, Ints
 from fdastats.components import _subjects
-from fdastats.data.sample import Sample
+from fdastats.data.sample import Sample, column_of
 
 _LAPACK_SIZE = 40  # from here on, a call to LAPACK for each subject beats the plain loop
 
@@ -134,6 +134,8 @@ class SubjectSums:
         Each subject's number of readings, and the sum of their log noise variances.
     clusters, shared
         As in `Posterior.nested`, which needs all of F.
+    weights : array
+        What each subject counts for in totals.
     """
 
     gram: Floats
@@ -143,6 +145,7 @@ class SubjectSums:
     log_variances: Floats | float = 0.0
     clusters: Ints | None = None
     shared: int = 0
+    weights: Floats | float = 1.0
 
     @classmethod
     def of(cls, loadings: Floats, residuals: Floats, starts: Ints) -> "SubjectSums":
@@ -158,9 +161,15 @@ class SubjectSums:
         """With these noise variances, and with each reading counted `trust` times."""
         root = np.sqrt(trust / variances)
         sums = cls.of(loadings * root[:, None], residuals.value * root, residuals.starts)
-        counts, log_variances = map(residuals.per_subject, (trust, trust * np.log(variances)))
+        logs = trust * np.log(variances) - 2 * column_of(residuals.extra, "constant")
+        counts, log_variances = map(residuals.per_subject, (trust, logs))
         return replace(
-            sums, counts=counts, log_variances=log_variances, clusters=residuals.clusters, shared=shared
+            sums,
+            counts=counts,
+            log_variances=log_variances,
+            clusters=residuals.clusters,
+            shared=shared,
+            weights=residuals.weights,
         )
 
     def posterior(self, scale: float = 1.0, rank: int | None = None) -> Posterior:
@@ -195,7 +204,7 @@ class SubjectSums:
 
     def _by_subject(self, posterior: Posterior, scale: float) -> Floats:
         noise = self.counts * math.log(2 * math.pi * scale) + self.log_variances + self.squares / scale
-        return posterior.log_ratio - noise / 2
+        return self.weights * (posterior.log_ratio - noise / 2)
 
 
 def best_scale(
@@ -205,7 +214,7 @@ def best_scale(
 
     def totals(part: SubjectSums, scale: float) -> Floats:
         value, slope, information, _ = part.scale_scores(scale, rank)
-        return np.array([value, slope.sum(), information.sum()])
+        return np.array([value, (part.weights * slope).sum(), (part.weights * information).sum()])
 
     least = low = math.log(floor)  # the maximum stays between low and high
     x, high = math.log(max(start, floor)), math.inf

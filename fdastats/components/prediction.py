@@ -96,6 +96,16 @@ def deviations(functions: Spline, time: Floats, scores: Floats, subject: Ints) -
     return np.concatenate(list(each(block, _blocks(len(time), scores.shape[1]))))
 
 
+def curve_variances(model: LatentModel, time: Floats, subject: Ints, covariances: Floats) -> Floats:
+    """Of each row's curve, given the `covariances` of its subject's z."""
+
+    def block(rows: slice) -> Floats:
+        loadings = model.loadings(time[rows])
+        return np.einsum("ij,ij->i", (loadings[:, None] @ covariances[subject[rows]])[:, 0], loadings).clip(0)
+
+    return np.concatenate(list(each(block, _blocks(len(time), model.rank**2))))
+
+
 def outside_span(components: Components, errors: Floats) -> Floats:
     """The variance of the part of a curve's errors (grid by errors) that no scores can make up for."""
     functions, duals = components.eigenfunctions(components.grid.points), components.duals
@@ -131,11 +141,6 @@ class PredictionErrors:
                 total += offsets[:, k] * (with_mean + np.einsum("ij,ij->i", shared, offsets))
         return total.clip(0)
 
-    def between_subjects(self, time: Floats) -> Floats:
-        """The variance of a new subject's curve around the population's."""
-        components = self.estimate.components
-        return (components.loadings(time) ** 2).sum(axis=1) + components.remainder
-
     def of_subjects(
         self, time: Floats, covariates: Floats, subject: Ints, scores: Scores, covariances: Floats
     ) -> Floats:
@@ -150,7 +155,7 @@ class PredictionErrors:
         def block(rows: slice) -> Floats:
             at, who = time[rows], subject[rows]
             loadings, variances = model.loadings(at), components.grid.at(at, outside)
-            posterior = np.einsum("ij,ijk,ik->i", loadings, covariances[who], loadings)
+            posterior = curve_variances(model, at, who, covariances)
             prior = np.einsum("ij,ij->i", loadings, loadings)
             unpinned = np.divide(posterior, prior, out=np.ones_like(prior), where=prior > 0).clip(0, 1)
             of_mean = unpinned * self.of_population(at, covariates[rows]) + (1 - unpinned) * variances[:, 0]

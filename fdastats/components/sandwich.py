@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import linalg
 
 from fdastats._runtime import added
 from fdastats._types import Floats
@@ -93,6 +94,16 @@ class Sandwich:
     def allowing(self, change: Floats) -> "Sandwich":
         """With a further error of the effects."""
         return replace(self, covariance=self.covariance + np.outer(change, change))
+
+    def floored(self) -> "Sandwich":
+        """With no variance under the model's. Residuals show none where events are few or groups are separated."""
+        values, vectors = (
+            linalg.eigh(self.covariance, self.modelled)
+            if len(self.modelled)
+            else np.linalg.eigh(self.modelled)
+        )
+        back = self.modelled @ vectors
+        return replace(self, covariance=back * values.clip(1) @ back.T)
 
     def of_effects(self, some: slice) -> "Sandwich":
         parts = self.covariance[some, some], self.modelled[some, some], self.shares[:, some, some]

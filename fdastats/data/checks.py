@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from fdastats._types import Floats
-from fdastats.data.sample import Sample
+from fdastats.data.sample import Sample, column_of
 from fdastats.data.study import Reader
 from fdastats.data.terms import VARYING_ADVICE
 
@@ -36,7 +36,8 @@ def check_sample(sample: Sample, reader: Reader) -> None:
             f"No subject has two visits at different times, so the covariance cannot be estimated. "
             f"Check that {subject!r} repeats across a subject's rows."
         )
-    low, high = sample.value.min(), sample.value.max()
+    shares = sample.value / column_of(sample.extra, "trials")
+    low, high = shares.min(), shares.max()
     if not high - low > 1e-13 * max(abs(low), abs(high)):
         raise ValueError(f"{value!r} is constant ({low:g}), so there is no variation to analyse.")
     if not 1e-50 < high - low < 1e50:

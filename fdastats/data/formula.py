@@ -20,6 +20,8 @@ from fdastats._types import Floats
 from fdastats.data.columns import NotNumbers, as_column, kind_of, refuse_infinite, to_floats
 from fdastats.data.expression import Categories, Expression, complete, looks_numeric, numpy_backed
 from fdastats.data.frames import Table
+from fdastats.data.outcomes import Outcome
+from fdastats.data.sample import column_of
 from fdastats.data.terms import Term, Terms
 
 _MOST_GROUPS = 6  # a varying covariate with more values is shown at its 10th, 50th and 90th centiles
@@ -84,6 +86,10 @@ class Formula:
         What tells a subject's curves apart, if it has several.
     responses : list of Expression
         All of them, if there are several. `value` is then the first.
+    outcomes : list of Outcome
+        How each is read.
+    sampling : Expression or None
+        The subjects' sampling weights.
     """
 
     text: str
@@ -102,8 +108,11 @@ class Formula:
     period: Any = None
     day: Expression | None = None
     responses: list[Expression] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+    sampling: Expression | None = None
 
     def __post_init__(self) -> None:
+        self.outcomes = self.outcomes or [Outcome() for _ in self.values]
         count("The number of responses", len(self.responses), 0, MAX_RESPONSES)
         if self.responses and self.day:
             raise ValueError(
@@ -150,12 +159,17 @@ class Formula:
             "nested curves": self.day is not None,
             "joint fit of several responses": bool(self.responses),
         }
+        held["family but the Gaussian"] = any(own.family != "Gaussian" for own in self.outcomes)
+        held |= {
+            "var_weights": any(own.given for own in self.outcomes),
+            "sampling_weights": bool(self.sampling),
+        }
         return [name for name, is_held in held.items() if is_held]
 
     @property
     def expressions(self) -> list[Expression]:
         """Every expression in the formula."""
-        return [*self.values, *self.beside_values]
+        return [*self.values, *self.beside_values, *(x for own in self.outcomes for x in own.expressions)]
 
     @property
     def values(self) -> list[Expression]:
@@ -164,8 +178,8 @@ class Formula:
 
     @property
     def beside_values(self) -> list[Expression]:
-        """What a reading cannot do without."""
-        return [self.time, *filter(None, [self.subject, self.day]), *self.factors.values()]
+        """What a training row cannot do without."""
+        return [self.time, *filter(None, [self.subject, self.day, self.sampling]), *self.factors.values()]
 
     def complete(self, table: Table, needed: list[Expression]) -> np.ndarray:
         """Which rows have a reading of some response, and all that is `needed`."""
@@ -173,20 +187,38 @@ class Formula:
 
     def readings(self, table: Table, training: bool) -> tuple[Floats, dict[str, Floats]]:
         """The `value` and the `extra` columns of a sample, from complete rows."""
-
-        def numbers(expression: Expression, table: Table) -> Floats:
-            return to_floats(expression.column(table, training), expression.name)
-
         if not self.responses:
-            return numbers(self.value, table), {}
-        values = np.full((len(table.index), len(self.responses)), np.nan)
-        for column, response in zip(values.T, self.responses):
-            if (present := response.present(table)).any():
-                column[present] = numbers(response, table.where(present))
-        return values[np.arange(len(values)), np.isnan(values).argmin(axis=1)], {"responses": values}
+            value, extra = self.outcomes[0].read(self.value, table, training)
+        else:
+            values, extra = np.full((len(table.index), len(self.responses)), np.nan), {}
+            for r, (response, outcome) in enumerate(zip(self.responses, self.outcomes)):
+                if (present := response.present(table)).any():
+                    values[present, r], beside = outcome.read(response, table.where(present), training)
+                    for role, column in beside.items():
+                        extra.setdefault(role, np.full(values.shape, column_of({}, role)))[present, r] = (
+                            column
+                        )
+            value, extra["responses"] = (
+                values[np.arange(len(values)), np.isnan(values).argmin(axis=1)],
+                values,
+            )
+        if training and self.sampling:
+            weights = extra["sampling"] = to_floats(self.sampling(table), self.sampling.name)
+            if (weights < 0).any():
+                raise ValueError(f"sampling_weights must not be negative, but one is {weights.min():g}.")
+            value = np.where(weights > 0, value, np.nan)
+        return value, extra
+
+    def beside(self, table: Table) -> dict[str, Floats]:
+        """The `extra` columns of rows to predict."""
+        found = [outcome.beside(table, to_predict=True) for outcome in self.outcomes]
+        if not self.responses:
+            return found[0]
+        roles, ones = {role for own in found for role in own}, np.ones(len(table.index))
+        return {role: np.column_stack([column_of(own, role) * ones for own in found]) for role in roles}
 
     def of_response(self, which: int) -> "Formula":
-        return replace(self, value=self.responses[which], responses=[])
+        return replace(self, value=self.responses[which], responses=[], outcomes=[self.outcomes[which]])
 
     @property
     def term_columns(self) -> dict[str, list[int]]:

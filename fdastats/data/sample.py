@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from fdastats._types import Floats, Ints
 
 PIECE_ROWS = 40_000  # a piece of this many rows takes far longer than handing it to a thread
 _TIME_STEPS = 4096  # finer than any grid or set of nodes that the times are read on
+
+_NEUTRAL = {"trials": 1.0, "offset": 0.0, "precision": 1.0, "sampling": 1.0, "constant": 0.0}
+
+
+def column_of(extra: dict[str, Floats], role: str) -> Any:
+    """An extra column, or the number that its absence stands for."""
+    return extra.get(role, _NEUTRAL[role])
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,8 @@ class Sample:
         For curves nested in people, such as days. Each curve then counts as a subject here, and person k owns
         subjects ``clusters[k]`` up to ``clusters[k + 1]``.
     extra : dict of arrays
-        Further columns, by role. Several `responses` stand side by side, with NaN where one was not read, and
+        Further columns, by role: a count's `trials` and `offset`, a reading's relative `precision`, and its
+        subject's `sampling` weight. Several `responses` stand side by side, with NaN where one was not read, and
         `value` is then each row's first.
     """
 
@@ -68,6 +77,25 @@ class Sample:
     def level_sizes(self) -> tuple[int, ...]:
         """The number of subjects and, if there are any, of clusters. The last counts the independent units."""
         return (self.n_subjects,) if self.clusters is None else (self.n_subjects, len(self.clusters) - 1)
+
+    @property
+    def is_weighted(self) -> bool:
+        return "sampling" in self.extra
+
+    @property
+    def row_weights(self) -> Any:
+        """The sampling weight at each row, or 1."""
+        return column_of(self.extra, "sampling")
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Each subject's sampling weight. Those of the independent units add up to Kish's effective number."""
+        return self.extra["sampling"][self.starts[:-1]] if self.is_weighted else np.ones(self.n_subjects)
+
+    @cached_property
+    def effective_sizes(self) -> tuple[float, ...]:
+        """The `level_sizes`, as sums of weights."""
+        return tuple(float(self.of_level(k, self.weights).sum()) for k in range(len(self.level_sizes)))
 
     @property
     def n_rows(self) -> int:

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,10 @@ class Rows:
     covariates: Floats
     codes: Ints
     labels: pd.Index
+    extra: dict[str, Floats] = field(default_factory=dict)
+
+    def of_response(self, which: int) -> "Rows":
+        return replace(self, extra={role: x[:, which] if x.ndim > 1 else x for role, x in self.extra.items()})
 
     def spread(self, by_usable_row: Floats | float) -> Floats:
         """One entry for every row, NaN where it was not usable."""
@@ -60,6 +64,14 @@ class Reader:
         return " + ".join(value.name for value in self.formula.values)
 
     @property
+    def curve_name(self) -> str:
+        """What the curves are of."""
+        link = {"Gaussian": "", "Binomial": "log odds of "}.get(
+            self.formula.outcomes[0].family, "log rate of "
+        )
+        return link + self.value_name
+
+    @property
     def subject_name(self) -> str:
         return self.formula.subject.name if self.formula.subject else "subject"
 
@@ -76,9 +88,9 @@ class Reader:
         """The usable visits in a table, without copies, and the labels of the subjects who have any."""
         bounded = replace(self, axis=replace(self.axis, periodic=self.axis.cyclic))
         with (table := self._long(data)).quoting_any_row():
-            rows, value, extra = bounded._read(table, self.formula.subject is not None, with_value=True)
+            rows, value = bounded._read(table, self.formula.subject is not None, with_value=True)
         sample, order = Sample.from_rows(
-            rows.time, value, rows.covariates, rows.codes, len(rows.labels), **extra
+            rows.time, value, rows.covariates, rows.codes, len(rows.labels), **rows.extra
         )
         if len(copies := find_copies(sample, order, self.copies)[0]):
             sample = sample.only(np.delete(np.arange(sample.n_rows), copies))[0]
@@ -130,9 +142,7 @@ class Reader:
             frame = Wide.read(frame, bool(formula.day)).long([formula.value.name, *names])[1]
         return Table(frame)
 
-    def _read(
-        self, table: Table, with_subject: bool, with_value: bool
-    ) -> tuple[Rows, Floats, dict[str, Floats]]:
+    def _read(self, table: Table, with_subject: bool, with_value: bool) -> tuple[Rows, Floats]:
         formula, index = self.formula, table.index
         subject = formula.subject if with_subject else None
         day = formula.day if subject else None
@@ -148,13 +158,12 @@ class Reader:
             no_covariates = np.empty((0, len(formula.names)))
             if formula.day:
                 nobody = pd.MultiIndex.from_arrays([[], []], names=[self.subject_name, formula.day.name])
-            return (
-                Rows(index, usable, nothing, no_covariates, np.empty(0, np.intp), nobody),
-                nothing,
-                {"responses": np.empty((0, len(formula.responses)))} if formula.responses else {},
-            )
+            extra = {"responses": np.empty((0, len(formula.responses)))} if formula.responses else {}
+            return Rows(index, usable, nothing, no_covariates, np.empty(0, np.intp), nobody, extra), nothing
         time = self.axis.inside(self.axis.to_numbers(formula.time(table)))
-        value, extra = formula.readings(table, False) if with_value else (np.zeros(count), {})
+        value, extra = (
+            formula.readings(table, False) if with_value else (np.zeros(count), formula.beside(table))
+        )
         covariates = formula.covariates(table, count)
         codes, labels = _subjects(subject(table) if subject else None, self.subject_name, count)
         if subject and formula.day:
@@ -166,7 +175,7 @@ class Reader:
             usable[usable] = keep
             time, value, covariates, extra = time[keep], value[keep], covariates[keep], _kept(extra, keep)
             codes, labels = _renumbered(codes[keep], labels)
-        return Rows(index, usable, time, covariates, codes, labels), value, extra
+        return Rows(index, usable, time, covariates, codes, labels, extra), value
 
 
 @dataclass(frozen=True)
@@ -205,7 +214,10 @@ class Study:
         sample = self.sample
         columns = sample.time, sample.covariates, sample.per_row(np.arange(sample.n_subjects))
         time, covariates, codes = (in_table_order(column, self.order) for column in columns)
-        return Rows(self.index, np.ones(sample.n_rows, dtype=bool), time, covariates, codes, self.labels)
+        extra = {role: in_table_order(column, self.order) for role, column in sample.extra.items()}
+        return Rows(
+            self.index, np.ones(sample.n_rows, dtype=bool), time, covariates, codes, self.labels, extra
+        )
 
     def of_response(self, which: int) -> "Study":
         """That of one of several responses."""
@@ -251,11 +263,32 @@ def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any)
         study = replace(study, sample=sample, order=order)
     if formula.day:
         study = replace(study, sample=replace(study.sample, clusters=clusters_of(study.labels)))
+    if formula.sampling:
+        study = replace(study, sample=_with_effective_weights(study))
     for labels in study.labels.levels if formula.day else [study.labels]:
         warn_of_respellings(labels, str(labels.name))
     for code, levels in reader.formula.levels.items():
         warn_of_respellings(pd.Index(levels, tupleize_cols=False), code)
     return replace(study, n_copies=len(copies)), replace(reader, copies=verdict)
+
+
+def _with_effective_weights(study: Study) -> Sample:
+    """The sample with weights that add up to Kish's effective number of subjects."""
+    sample = study.sample
+    units = sample.of_level(1, sample.weights)
+    rows = sample.per_cluster(sample.visits)
+    if (differs := ~np.isclose(units.repeat(rows), sample.row_weights, rtol=1e-6, atol=0)).any():
+        label = study.labels.get_level_values(0)[
+            np.searchsorted(sample.starts, differs.argmax(), "right") - 1
+        ]
+        raise ValueError(
+            f"sampling_weights differ between the rows of subject {label}. Give each subject one weight; for the "
+            "precision of single readings, use var_weights."
+        )
+    units = units / units.max()
+    return replace(
+        sample, extra=sample.extra | {"sampling": (units * units.sum() / (units @ units)).repeat(rows)}
+    )
 
 
 def _on_circle(sample: Sample, order: Ints | None) -> tuple[Sample, Ints | None]:

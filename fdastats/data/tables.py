@@ -1,21 +1,23 @@
 """The user's table in any of three forms (formula, arrays, wide), read as one: long rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fdastats._options import is_number
 from fdastats._types import Floats
 from fdastats.data.columns import as_column, kind_of, positions_of, to_floats, to_pandas
 from fdastats.data.expression import Expression
 from fdastats.data.formula import Formula, check_covariate_count
 from fdastats.data.frames import Table, as_frame
+from fdastats.data.outcomes import outcomes_of
 
 
 def from_formula(
-    text: str, special: str, data: Any, subset: Any, namespace: Any
+    text: str, special: str, data: Any, subset: Any, namespace: Any, options: dict[str, Any]
 ) -> tuple[Formula, pd.DataFrame]:
     """Parse a formula against a table. Arrays with one entry per row join the table as columns."""
     frame = as_frame(data)
@@ -31,12 +33,51 @@ def from_formula(
                 expression.columns.append(name)
                 del expression.outside[name]
         expression.detach(len(frame))
+    formula, frame = with_options(formula, frame, options)
     if subset is not None:
         try:
             frame = frame.loc[to_pandas(subset)]
         except (KeyError, IndexError, ValueError, pd.errors.IndexingError) as error:
             raise ValueError(f"subset must be one boolean per row, or labels of rows: {error}") from None
     return formula, frame
+
+
+def with_options(
+    formula: Formula,
+    frame: pd.DataFrame,
+    options: dict[str, Any],
+    by_row: Callable[[Any], Any] = lambda given: given,
+) -> tuple[Formula, pd.DataFrame]:
+    """With the `family` and the options that name a column. An array joins the table under its option's name."""
+    options, columns = {option: given for option, given in options.items() if given is not None}, {}
+
+    def source(option: str, given: Any) -> Any:
+        if isinstance(given, Mapping):
+            return {name: source(f"{name} {option}", own) for name, own in given.items()}
+        if isinstance(given, str):
+            if given not in (table := Table(frame)):
+                raise ValueError(f"{option}={given!r} is not a column of the table.{table.near_match(given)}")
+            return _column(given)
+        if is_number(given) and option != "sampling_weights":
+            return float(given)
+        if np.shape(given := by_row(given)) != (len(frame),):
+            raise ValueError(
+                f"{option} must be a column's name, or have one entry for each of the {len(frame):,} rows."
+            )
+        _check_aligned({"the table": frame, option: given})
+        own = getattr(given, "name", None)
+        if isinstance(own, str) and own in frame.columns and frame[own].equals(given):
+            return _column(own)
+        columns[option := option + "_" * (option in frame.columns)] = as_column(given, option).array
+        return _column(option)
+
+    family, sources = (
+        options.pop("family", None),
+        {option: source(option, x) for option, x in options.items()},
+    )
+    sampling, names = sources.pop("sampling_weights", None), [value.name for value in formula.values]
+    formula = replace(formula, outcomes=outcomes_of(names, family, sources), sampling=sampling)
+    return formula, frame.assign(**columns) if columns else frame
 
 
 def from_arrays(
@@ -78,7 +119,9 @@ def _with_responses(plain: tuple[Formula, pd.DataFrame], endog: Any) -> tuple[Fo
     if shared := set(values) & set(frame.columns):
         raise ValueError(f"The response {shared.pop()!r} has the name of another column. Rename it.")
     responses = list(map(_column, values))
-    formula = replace(formula, value=responses[0], responses=responses if len(responses) > 1 else [])
+    formula = replace(
+        formula, value=responses[0], responses=responses if len(responses) > 1 else [], outcomes=[]
+    )
     return formula, frame.assign(**{name: column.array for name, column in values.items()})
 
 
@@ -214,6 +257,17 @@ class Wide:
         seen = ~np.isnan(cells).all(axis=2)
         visits = Wide(np.where(seen, 0, np.nan), times.rename(self.times.name), self.labels).long(*options)
         return _with_responses(visits, pd.DataFrame(cells[seen], columns=named))
+
+    def by_row(self, given: Any, index: pd.Index) -> Any:
+        """A table of subjects by times, or an entry for each subject, on the rows of `long`."""
+        if np.ndim(given) == 1:
+            subjects = self.labels.get_indexer(
+                index.droplevel(-1).to_flat_index() if self.labels.nlevels == 1 else index.droplevel(-1)
+            )
+            return np.asarray(self._by_subject(given))[subjects]
+        if not isinstance(given, pd.DataFrame):
+            given = pd.DataFrame(given, self.labels, self.times.unique())
+        return Wide.read(given, self.labels.nlevels > 1).long()[1]["value"].reindex(index).to_numpy()
 
     def _by_subject(self, table: Any) -> Any:
         """Covariates in the subjects' order: by label if they have any, or else by position."""

@@ -31,38 +31,47 @@ def uncertainty(problem: Problem, state: State, estimate: "JointEstimate", stand
     variances, (dof, skew), functions = _eigenpair_errors(problem, state, estimate, standardised)
     values = estimate.components.eigenvalues[:retained]
     values = values * np.exp(np.minimum(np.diag(variances) / values**2, 1) / 2)
-    unseen, responses = skew * np.sqrt(np.diag(variances)), []
+    unseen, responses, noises = skew * np.sqrt(np.diag(variances)), [], []
     for r, (own, model) in enumerate(zip(problem.separate, estimate.model.responses)):
         error, ratio = (
             alone(problem.states[r], own.scaling, own),
             model.family.sigma2 / own.model.family.sigma2,
         )
-        its = sandwich.of_effects(slice(r * count, (r + 1) * count))
+        its, own_noise = (
+            sandwich.of_effects(slice(r * count, (r + 1) * count)),
+            slice(len(error.params) - len(model.family.parameters), None),
+        )
+        shapes = np.asarray(error.variance_dof), np.asarray(error.unseen)
+        of_noise = np.array(
+            [
+                error.params[own_noise],
+                np.diag(error.params_cov)[own_noise],
+                *(x[own_noise.start - count :] for x in shapes),
+            ]
+        )
+        noises.append(of_noise := of_noise * np.c_[[ratio, ratio**2, 1, ratio]])
         error = replace(
             error,
-            params=np.r_[model.effects, values, ratio * error.params[-1]],
-            params_cov=linalg.block_diag(its.covariance, variances, ratio**2 * error.params_cov[-1, -1]),
+            params=np.r_[model.effects, values, of_noise[0]],
+            params_cov=linalg.block_diag(its.covariance, variances, np.diag(of_noise[1])),
             eigenfunctions=estimate.parts[r].eigenfunctions,
             eigenfunction_errors=functions[r],
-            variance_dof=np.append(dof, np.asarray(error.variance_dof)[-1]),
-            unidentified=ratio * error.unidentified,
-            unseen=np.append(unseen, ratio * np.asarray(error.unseen)[-1]),
+            variance_dof=np.r_[dof, of_noise[2]],
+            unidentified=np.full(of_noise.shape[1], ratio * error.unidentified),
+            unseen=np.r_[unseen, of_noise[3]],
             **with_fixed_part(JointSource.of(pooled, r), own.scaling, its),
         )
         responses.append(error)
-
-    def last(name: str) -> Floats:
-        return np.array([np.ravel(getattr(error, name))[-1] for error in responses])
-
+    of_noise = np.hstack(noises)
     return replace(
         responses[0],
-        params=np.r_[estimate.params[: count * len(responses)], values, last("params")],
-        params_cov=linalg.block_diag(sandwich.covariance, variances, np.diag(last("params_cov"))),
-        dof=problem.sample.n_subjects - 1,
-        variance_dof=np.r_[dof, last("variance_dof")],
+        params=np.r_[estimate.params[: count * len(responses)], values, of_noise[0]],
+        params_cov=linalg.block_diag(sandwich.covariance, variances, np.diag(of_noise[1])),
+        dof=max(problem.sample.effective_sizes[0] - 1, 1),
+        variance_dof=np.r_[dof, of_noise[2]],
         sandwich=sandwich,
-        unidentified=last("unidentified"),
-        unseen=np.r_[unseen, last("unseen")],
+        unidentified=np.concatenate([np.ravel(error.unidentified) for error in responses]),
+        unseen=np.r_[unseen, of_noise[3]],
         responses=tuple(responses),
     )
 
@@ -84,7 +93,11 @@ def _eigenpair_errors(
 ) -> tuple[Floats, Floats, list[Spline]]:
     """The retained eigenvalues' covariance, their degrees of freedom and skewness, and each response's
     eigenfunction errors. Standardising has its own error, which offsets much of the eigenvalues'."""
-    values, grid, n = estimate.components.eigenvalues, estimate.components.grid, problem.sample.n_subjects
+    values, grid, n = (
+        estimate.components.eigenvalues,
+        estimate.components.grid,
+        problem.sample.effective_sizes[0],
+    )
     owns = [part.eigenfunctions.coefficients for part in estimate.parts]
     splines = [part.eigenfunctions.basis.design(grid.points).toarray() for part in estimate.parts]
     grams = [weight * own.T * grid.weights @ own for weight, own in zip(estimate.weights, splines)]
@@ -124,6 +137,7 @@ def _eigenpair_errors(
         to_scores,
         0,
         np.inf,
+        problem.sample.is_weighted,
     )
     coupling = np.sqrt(np.outer(values, values) / np.maximum(state.rows.kept * information, 1))
     variances = np.pad(of_values.T @ of_values, (0, len(values) - of_values.shape[1]))

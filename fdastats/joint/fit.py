@@ -15,7 +15,7 @@ from fdastats.components.estimate import Estimate, Options, Uncertainty
 from fdastats.components.functions import Grid, Spline
 from fdastats.components.joint import JointModel, JointReadings
 from fdastats.components.model import LatentModel
-from fdastats.data.sample import Sample
+from fdastats.data.sample import Sample, column_of
 from fdastats.joint import errors, search
 from fdastats.joint.problem import Problem
 from fdastats.joint.scoring import Parameters, State
@@ -65,7 +65,7 @@ class JointEstimate(Estimate):
         responses = self.model.responses
         eigenvalues, noise = (
             self.components.eigenvalues[: self.retained],
-            [own.family.sigma2 for own in responses],
+            [x for own in responses for x in own.family.parameters.values()],
         )
         return np.concatenate([*(own.effects for own in responses), eigenvalues, noise])
 
@@ -85,7 +85,8 @@ class JointEstimate(Estimate):
     def log_likelihoods(self, sample: Sample, ranks: list[int]) -> Floats:
         """That of the whole model, however many components are reported."""
         return np.full(
-            len(ranks), sum(self.model.over(sample, lambda readings: readings.sums.log_likelihood()))
+            len(ranks),
+            sum(self.model.over(sample, lambda readings: readings.sums.log_likelihood() + readings.constant)),
         )
 
     def retaining(self, asked: int | float | str | None, sample: Sample) -> Self:
@@ -163,7 +164,8 @@ def _estimate(
         (latent @ parts[0].projection) ** 2,
         min(len(state.parameters.priors), len(parts[0].spectrum)),
     )
-    for part, variance in zip(parts, sigma2):
+    for part, variance, own in zip(parts, sigma2, problem.states):
+        variance = variance / np.mean(column_of(own.design.sample.extra, "precision"))
         added_by = scores.mean(axis=0) * (grid.weights @ part.eigenfunctions(grid.points) ** 2)
         needed = max(needed, int(np.count_nonzero(np.cumsum(added_by[::-1]) > NEGLIGIBLE * variance * span)))
     return JointEstimate(
@@ -207,11 +209,14 @@ def _spread(problem: Problem, model: JointModel, kept: float) -> tuple[JointMode
 
     def of_run(readings: JointReadings) -> tuple[list[Floats], Floats]:
         posterior = readings.sums.posterior()
-        roots = posterior.root.reshape(-1, max(model.rank, 1))[:, : model.rank]
+        roots = (posterior.root * np.sqrt(np.reshape(readings.sums.weights, (-1, 1, 1)))).reshape(
+            -1, max(model.rank, 1)
+        )[:, : model.rank]
         return [posterior.mean], roots.T @ roots
 
     means, unknown = added(model.over(problem.sample, of_run))
-    shift, responses = (latent := np.concatenate(means)).mean(axis=0), []
+    weights, responses = problem.sample.weights, []
+    shift = np.average(latent := np.concatenate(means), 0, weights)
     for own, state in zip(model.responses, problem.states):
         responses.append(
             replace(
@@ -224,6 +229,6 @@ def _spread(problem: Problem, model: JointModel, kept: float) -> tuple[JointMode
     latent -= shift
     return (
         replace(model, responses=tuple(responses)),
-        root((latent.T @ latent / kept + unknown) / len(latent)),
+        root((latent.T * weights @ latent / kept + unknown) / weights.sum()),
         latent,
     )

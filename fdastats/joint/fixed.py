@@ -90,10 +90,16 @@ class Pooled:
                 (columns.data, columns.indices + shift, columns.indptr), (rows.n_rows, size * rows.n_subjects)
             )
             cross = (apart.T @ (whitener.T @ own)).reshape(rows.n_subjects, size, self.rank).swapaxes(1, 2)
-            explained = Posterior.of(cross_products(own, own, rows.starts), cross).whitened.reshape(-1, size)
-            return (white.T @ white).toarray() - explained.T @ explained
+            explained = Posterior.of(cross_products(own, own, rows.starts), cross).whitened
+            explained = (explained * np.sqrt(rows.weights)[:, None, None]).reshape(-1, size)
+            return (
+                white.T @ (white * np.reshape(rows.row_weights, (-1, 1)))
+            ).toarray() - explained.T @ explained
 
-        return added(each(of_run, joint_pieces(self.sample, max(self.rank, int(np.sqrt(self.rank * size))))))
+        priors = linalg.block_diag(*(np.diag(state.design.weak_priors) for state in self.states), 0)
+        return priors + added(
+            each(of_run, joint_pieces(self.sample, max(self.rank, int(np.sqrt(self.rank * size)))))
+        )
 
     @cached_property
     def _prior(self) -> tuple[Floats, Floats]:
@@ -150,12 +156,14 @@ class Pooled:
                 cross_products(own, own, starts), cross_products(own, white, starts)
             ).whitened
             products = cross_products(white, white, starts) - explained.swapaxes(1, 2) @ explained
+            products *= stacked.rows.weights[:, None, None]
             return products[:, :-1, :-1], products[:, :-1, -1]
 
         def runs() -> Iterator[tuple[Floats, Floats]]:
             return each(of_run, joint_pieces(self.sample, self.rank + size) if len(modelled) else [])
 
-        return Sandwich.of_runs(runs, size, modelled)
+        sandwich = Sandwich.of_runs(runs, size, modelled)
+        return sandwich if all(state.design.family.has_noise for state in self.states) else sandwich.floored()
 
 
 class OfResponse(Marginal):

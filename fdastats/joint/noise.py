@@ -52,8 +52,10 @@ def _sums(state: State, shift: Floats, run: slice) -> tuple[Floats, Floats, Floa
     rows, whitener, loadings = stacked.rows, stacked.whitener(noise), functions @ state.factor
     residuals = rows.value - functions @ shift - np.einsum("ij,ij->i", loadings, rows.per_row(posterior.mean))
     columns = np.column_stack([residuals, posterior.errors_at(loadings, rows.starts)])
-    columns = whitener.T @ (whitener @ columns) / np.sqrt(stacked.weights + 1e-300)[:, None]
-    (patterns, pattern), trust = stacked.patterns, rows.extra["trust"]
+    columns = (
+        whitener.T @ (whitener @ columns) * np.sqrt(rows.row_weights / (stacked.weights + 1e-300))[:, None]
+    )
+    (patterns, pattern), trust = stacked.patterns, rows.extra["trust"] * rows.row_weights
     roots, counts = (
         stacked.roots(noise),
         np.bincount(pattern[stacked.visit], trust) / stacked.patterns[0].sum(axis=1),

@@ -45,12 +45,12 @@ class Problem:
 
     @property
     def has_noise(self) -> np.ndarray:
-        return np.ones(len(self.separate), bool)
+        return np.array([own.model.family.has_noise for own in self.separate])
 
     def _readings(self, which: int, _: Sample | None = None) -> tuple[Floats, Floats, Floats]:
         """One response's standardised values, their noise variances and their trust."""
         design, sigma2 = self.states[which].design, self.states[which].covariance.sigma2
-        return design.sample.value, sigma2 * design.family.variance(design.sample.time), design.trust
+        return design.sample.value, sigma2 * design.family.variances(design.sample), design.trust
 
     @cached_property
     def beyond(self) -> Floats:
@@ -86,7 +86,13 @@ class Problem:
         counts = sample.per_subject(1.0 * ~np.isnan(sample.extra["responses"]))[order]
         order, size = order[np.lexsort([counts.sum(axis=1), *(counts > 0).T])], int(min(most, len(order)))
         sample = sample.take(order[((np.arange(size) + 0.5) * len(order) / size).astype(np.intp)])
-        return Rows(sample, self.spaces, noise, max(len(order) - lost, 1) / len(order), len(order) / size)
+        return Rows(
+            sample,
+            self.spaces,
+            noise,
+            max(1 - lost / self.sample.effective_sizes[0], 1 / len(order)),
+            len(order) / size,
+        )
 
     def refined(self, state: State) -> tuple["Problem", Parameters]:
         """With each response's space chosen again for the joint loadings, and those loadings in the new spaces."""
@@ -124,7 +130,7 @@ class Problem:
         touches = parameters.priors[:, linked].any(axis=1)
         loadings, is_shared = parameters.loadings[touches], parameters.is_shared[touches]
         for r, (space, block, fitted) in enumerate(zip(self.spaces, state.rows.blocks, self.states)):
-            functions, n = space.functions.coefficients, fitted.design.sample.n_subjects
+            functions, n = space.functions.coefficients, fitted.design.sample.effective_sizes[0]
             share, common = min((is_shared.sum() + _FEW) / n, 0.9) ** 2, loadings[is_shared, block]
             signal, turn = np.linalg.eigh(share * common @ space.gram @ common.T / n)
             turn = turn[:, signal > _UNSEEN]

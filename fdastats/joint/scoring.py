@@ -168,9 +168,20 @@ class State:
 
         def of_run(run: slice) -> tuple[float, Floats, Floats]:
             sums, half, posterior = self.solved(run)
-            half, white = half.reshape(-1, half.shape[2]), posterior.whitened.ravel()
-            value = self.rows.kept * np.log(np.einsum("ijj->ij", posterior.root)).sum() + white @ white / 2
-            return value, sums.cross.sum(axis=0)[:, 0] - white @ half, sums.gram.sum(axis=0) - half.T @ half
+            weights, scale = (
+                self.rows.sample.weights[run],
+                np.sqrt(self.rows.sample.weights[run])[:, None, None],
+            )
+            half, white = (scale * half).reshape(-1, half.shape[2]), (scale * posterior.whitened).ravel()
+            value = (
+                self.rows.kept * (weights @ np.log(np.einsum("ijj->ij", posterior.root))).sum()
+                + white @ white / 2
+            )
+            return (
+                value,
+                weights @ sums.cross[:, :, 0] - white @ half,
+                np.tensordot(weights, sums.gram, 1) - half.T @ half,
+            )
 
         value, score, precision = added(each(of_run, self.rows.runs))
         shift = Cholesky.of(precision + np.eye(len(score))).solve(score)
@@ -214,9 +225,15 @@ class State:
             sums, half, posterior = self.solved(run)
             white = posterior.whitened[:, :, 0] - half @ shift
             scores = sums.cross[:, :, 0] - sums.gram @ shift - np.einsum("ika,ik->ia", half, white)
-            counts = _grouped(np.ones(len(half)), members).sum(axis=1)
-            half = _grouped(half, members).reshape(len(counts), -1, half.shape[2])
-            own = _grouped(sums.gram, members).sum(axis=1) - half.swapaxes(1, 2) @ half
+            weights = _grouped(self.rows.sample.weights[run], members)
+            counts, scale = weights.sum(axis=1), np.sqrt(self.rows.sample.weights[run])[:, None]
+            scores, half = (
+                scale * scores,
+                _grouped(half * scale[:, None], members).reshape(len(counts), -1, half.shape[2]),
+            )
+            own = (
+                np.einsum("gm,gmab->gab", weights, _grouped(sums.gram, members)) - half.swapaxes(1, 2) @ half
+            )
             return scores.T @ scores, own.sum(axis=0), [own / np.sqrt(counts)[:, None, None]]
 
         outer, precision, groups = added(each(of_run, self.rows.runs))

@@ -110,7 +110,7 @@ def _blocks(state: State) -> tuple[Floats, Floats, Floats]:
     odds = special.logsumexp(logs, axis=2) - np.log(len(_VARIANCES))
     odds += _log_odds(present.sum(axis=1, keepdims=True) - present, count)
     # A quadratic misjudges the loss of a whole loading, which the share of its scores that visits explain gives.
-    n = state.rows.sample.n_subjects
+    n = state.rows.sample.effective_sizes[0]
     share = np.sqrt((own**2).sum(axis=0) / n).clip(max=1 - 1e-12)
     # A subsample keeps a response's doubtful loadings, for all the subjects to judge.
     counts = n * np.where(old.is_shared, 1, state.rows.stands_for)
@@ -166,7 +166,7 @@ def _widened(state: State) -> State | None:
 def _with_shared(state: State) -> State | None:
     """Add loadings along the directions in which different responses' residuals agree by more than chance."""
     old, at, rows = state.parameters, state.derivatives, state.rows
-    n, whiteners = rows.sample.n_subjects, []
+    n, whiteners = rows.sample.effective_sizes[0], []
     for block in rows.blocks:
         own = at.precision[block, block] / n
         whiteners.append(Cholesky.of(own + np.eye(len(own)) * _RIDGE / np.sqrt(n)).whitener)

@@ -18,10 +18,11 @@ from fdastats.basis.splines import BSpline
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Spline
 from fdastats.components.model import Fixed
-from fdastats.data.sample import Sample
+from fdastats.data.sample import Sample, column_of
 from fdastats.likelihood import _loops
 
 _PIECE_CELLS = 500_000  # in one piece's sums: they stay in the processor's cache
+_LARGE_EFFECT = 5.0  # on the scale of a log or a logit
 _KEPT_CELLS = 20_000_000  # sums are kept between evaluations up to this size, or that of their rows
 
 
@@ -46,6 +47,9 @@ class SparseRows:
     @classmethod
     def of_columns(cls, columns: Floats) -> "SparseRows":
         return cls(np.zeros(len(columns), np.intc), columns, columns.shape[1])
+
+    def scaled(self, by_row: Floats) -> "SparseRows":
+        return replace(self, values=self.values * by_row[:, None])
 
     @property
     def matrix(self) -> sparse.csr_array:
@@ -74,45 +78,47 @@ class Sums:
     gram : (designs, splines, splines) array
         Z'WZ.
     counts : (designs,) array
+        Their subjects, as sums of sampling weights.
     crosses : list of (array, index)
         Z'W [X, values], rotated across the subjects of each design, with the designs that they belong to.
         The first array holds each design's average. The second holds each subject's departure from that,
         and only in the last columns, since the mean's are the same for all. Nested curves are not rotated:
-        they have one array, by subject.
+        they have one array, by subject, and their subjects' sampling `weights` beside it.
     """
 
     gram: Floats
     counts: Floats
     crosses: list[tuple[Floats, Ints | slice]]
+    weights: Floats | None = None
 
 
 class Piece:
     """A run of subjects on the design's bases."""
 
     def __init__(self, part: Sample, weights: Floats, design: "Design") -> None:
-        mean_basis, basis = design.mean_basis, design.basis
-
-        def weighted(rows: SparseRows) -> SparseRows:
-            return replace(rows, values=rows.values * np.sqrt(weights)[:, None])
-
-        self.starts, self.random = part.starts, weighted(SparseRows.of_splines(basis, part.time))
+        mean_basis, basis, root = design.mean_basis, design.basis, np.sqrt(weights)
+        self.starts, self.random = part.starts, SparseRows.of_splines(basis, part.time).scaled(root)
         self.mean = (
-            self.random if mean_basis is basis else weighted(SparseRows.of_splines(mean_basis, part.time))
+            self.random if mean_basis is basis else SparseRows.of_splines(mean_basis, part.time).scaled(root)
         )
-        self.own = [
-            replace(self.mean, values=self.mean.values * x[:, None]) for x in design.multipliers(part)[1:]
-        ]
-        self.own.append(weighted(SparseRows.of_columns(np.column_stack([part.covariates, part.value]))))
+        self.own = [self.mean.scaled(x) for x in design.multipliers(part)[1:]]
+        self.own.append(SparseRows.of_columns(np.column_stack([part.covariates, part.value])).scaled(root))
         # Sums of an erratic function of the times and weights are equal only if those are.
         key = part.per_subject(np.sin(1 + 12345.678 * part.time) * (weights + np.pi))
-        _, self.heads, self.design, self.counts = np.unique(key, True, True, True)
-        self.clusters = part.clusters
+        _, self.heads, self.design, self.sizes = np.unique(key, True, True, True)
+        self.clusters, self.sampling, self.counts = (
+            part.clusters,
+            part.weights,
+            np.bincount(self.design, part.weights),
+        )
+        self.row_weights = part.row_weights if part.is_weighted else None
         self.kept: Sums | None = None
 
     def total(self) -> Floats:
         """[X, values]' W [X, values]."""
         blocks, ends = (self.mean, *self.own), (self.starts[:1], self.starts[-1:])
-        return np.block([[left.times(right, *ends)[0] for right in blocks] for left in blocks])
+        rights = blocks if self.row_weights is None else [x.scaled(self.row_weights) for x in blocks]
+        return np.block([[left.times(right, *ends)[0] for right in rights] for left in blocks])
 
     def sums(self) -> Sums:
         if self.kept:
@@ -126,16 +132,25 @@ class Piece:
         root = np.sqrt(self.counts)
         if self.clusters is not None:
             return Sums(
-                gram, self.counts, [(np.concatenate([of_mean[self.design], own], axis=2), self.design)]
+                gram,
+                self.counts,
+                [(np.concatenate([of_mean[self.design], own], axis=2), self.design)],
+                self.sampling,
             )
         if len(self.heads) == len(self.design):
+            both = np.concatenate([of_mean, own[self.heads]], axis=2)
             return Sums(
-                gram, self.counts, [(np.concatenate([of_mean, own[self.heads]], axis=2), slice(None))]
+                gram,
+                self.counts,
+                [(both if self.row_weights is None else both * root[:, None, None], slice(None))],
             )
-        order = np.argsort(self.design, kind="stable")
-        average = np.add.reduceat(own[order], self.counts.cumsum() - self.counts) / self.counts[:, None, None]
-        shared = order[self.counts[self.design[order]] > 1]
-        departures = own[shared] - average[self.design[shared]]
+        order, weights = np.argsort(self.design, kind="stable"), self.sampling[:, None, None]
+        average = (
+            np.add.reduceat((own * weights)[order], self.sizes.cumsum() - self.sizes)
+            / self.counts[:, None, None]
+        )
+        shared = order[self.sizes[self.design[order]] > 1]
+        departures = (own[shared] - average[self.design[shared]]) * np.sqrt(weights[shared])
         averages = np.concatenate([of_mean, average], axis=2) * root[:, None, None]
         index = slice(None) if len(self.heads) == 1 else self.design[shared]
         return Sums(gram, self.counts, [(averages, slice(None)), (departures, index)])
@@ -164,16 +179,17 @@ class Design:
 
     @cached_property
     def weights(self) -> Floats:
-        return self.trust / self.family.variance(self.sample.time)
+        return self.trust / self.family.variances(self.sample)
 
     @cached_property
     def count(self) -> float:
         """The number of readings."""
-        return float(self.trust.sum())
+        return float((self.trust * self.sample.row_weights).sum())
 
     @cached_property
     def log_variances(self) -> float:
-        return float(self.trust @ np.log(self.family.variance(self.sample.time)))
+        logs = np.log(self.family.variances(self.sample)) - 2 * column_of(self.sample.extra, "constant")
+        return float((self.trust * self.sample.row_weights) @ logs)
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -189,7 +205,9 @@ class Design:
             return made
 
         is_common = (
-            np.ptp(sample.visits) == 0 and not np.ptp(sample.time.reshape(sample.n_subjects, -1), 0).any()
+            "precision" not in sample.extra
+            and np.ptp(sample.visits) == 0
+            and not np.ptp(sample.time.reshape(sample.n_subjects, -1), 0).any()
         )
         by_subject = own_cells if is_common else cells
         return list(
@@ -199,7 +217,16 @@ class Design:
     @cached_property
     def total(self) -> Floats:
         """[X, values]' W [X, values]."""
-        return added(each(Piece.total, self.pieces))
+        return added(each(Piece.total, self.pieces)) + np.diag(np.append(self.weak_priors, 0))
+
+    @property
+    def weak_priors(self) -> Floats:
+        """Precisions that keep the effects on counts finite. Each is for a change across its covariate's range."""
+        if self.family.has_noise:
+            return np.zeros(self.effects.stop)
+        squares = self.sample.covariates**2
+        ranges = np.einsum("ij,ij->j", squares, squares) / (squares.sum(axis=0) + 1e-300)
+        return np.r_[np.zeros(self.effects.start), ranges / _LARGE_EFFECT**2]
 
     @property
     def mean(self) -> slice:
@@ -236,7 +263,7 @@ class Design:
         if not part.n_rows:
             return sparse.csr_array((0, self.effects.stop))
         splines = SparseRows.of_splines(self.mean_basis, part.time)
-        curves = [replace(splines, values=splines.values * x[:, None]).matrix for x in self.multipliers(part)]
+        curves = [splines.scaled(x).matrix for x in self.multipliers(part)]
         return sparse.hstack([*curves, sparse.csr_array(part.covariates)], format="csr")
 
     def fixed(self, coefficients: Floats) -> Fixed:

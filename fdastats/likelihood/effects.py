@@ -40,7 +40,7 @@ def hedge(state: State) -> Floats:
     A covariance from few subjects misses components, and weights that trusted it would seek out the very
     directions in which these subjects happen to agree.
     """
-    design, levels = state.design, zip(state.design.sample.level_sizes, state.covariance.levels)
+    design, levels = state.design, zip(state.design.sample.effective_sizes, state.covariance.levels)
     variances = [_MISSED / n * np.vdot(design.gram, own.matrix) for n, own in levels]
     return np.multiply.outer(variances, process(design.basis, matern52, 0.3))
 
@@ -85,7 +85,8 @@ class Source:
             )
             white = posterior.portion(posterior.whitened)
             products = part.per_cluster(
-                cross_products(columns, columns, part.starts) - white.swapaxes(1, 2) @ white
+                (cross_products(columns, columns, part.starts) - white.swapaxes(1, 2) @ white)
+                * part.weights[:, None, None]
             )
             return products[:, :-1, :-1], products[:, :-1, -1]
 
@@ -93,7 +94,8 @@ class Source:
             width = covariance.factor.shape[1] + size * design.n_curves
             return each(of_run, pieces_for(design.sample, width) if len(modelled) else [])
 
-        return Sandwich.of_runs(runs, size, modelled)
+        sandwich = Sandwich.of_runs(runs, size, modelled)
+        return sandwich if design.family.has_noise else sandwich.floored()
 
 
 def cautious_fit(source: Source, wider: float) -> Restricted:
@@ -103,7 +105,7 @@ def cautious_fit(source: Source, wider: float) -> Restricted:
     design, covariance, root = state.design, state.covariance, state.mean_prior.root
     free = (
         design.lift
-        @ (covariance.loadings.matrix + covariance.matrix / design.sample.level_sizes[-1])
+        @ (covariance.loadings.matrix + covariance.matrix / design.sample.effective_sizes[-1])
         @ design.lift.T
     )
     blocks = [free + _unseen_shapes(state, design.mean, 1, _OF_MEAN)]
@@ -148,23 +150,31 @@ def curve_errors(
     """The fixed part's errors under the model, and those of any effect curves."""
     design = source.state.design
     to_effects, first = scaling.scale * scaling.whitener, len(scaling.whitener) - sum(design.varying)
-    if not design.varying:
+    if not design.varying and not design.sample.is_weighted:
         return scaling.in_units(design.fixed(cautious.fixed_root), centred=True), None
     # The posterior's errors are turned so that those which sampling causes come first.
     root = cautious.fixed_root
     shares, turn = np.linalg.eigh(root.T @ cautious.marginal.products[:-1, :-1] @ root)
     root, count = root @ turn[:, ::-1], min(int((shares > _INFORMED).sum()), _MOST_COLUMNS)
-    errors = scaling.in_units(design.fixed(root), centred=True)
+    errors = of_mean = scaling.in_units(design.fixed(root), centred=True)
+    checked = source.sandwich(cautious, root[:, :count], np.eye(count))
+    if design.sample.is_weighted:  # the model knows nothing of how subjects were chosen
+        sampled = np.hstack([root[:, :count] @ Cholesky.of(checked.covariance).lower, root[:, count:]])
+        of_mean = scaling.in_units(design.fixed(sampled), centred=True)
+    if not design.varying:
+        return of_mean, None
     cosines, terms = _cosines(source, cautious.marginal, to_effects), np.linalg.inv(scaling.whitener)[first:]
     pvalues = [
-        [cosines.pvalue(term, with_level, design.sample.level_sizes[-1] - 1) for with_level in (True, False)]
+        [
+            cosines.pvalue(term, with_level, design.sample.effective_sizes[-1] - 1)
+            for with_level in (True, False)
+        ]
         for term in np.split(terms, np.cumsum(design.varying))[:-1]
     ]
     corrected = scaling.in_units(design.fixed(cautious.fixed))
-    checked = source.sandwich(cautious, root[:, :count], np.eye(count))
     seen = design.sample.distinct_times
     gaps = np.column_stack([seen[:-1], seen[1:]])[np.diff(seen) > _LEAST_GAP]
-    return errors, VaryingErrors(corrected, errors, checked, cosines, np.array(pvalues), gaps)
+    return of_mean, VaryingErrors(corrected, errors, checked, cosines, np.array(pvalues), gaps)
 
 
 def _cosines(source: Source, marginal: Marginal, to_effects: Floats) -> Cosines:

@@ -21,7 +21,7 @@ from fdastats.components.functions import Spline
 from fdastats.components.limits import eigenpair_changes
 from fdastats.components.posterior import SubjectSums, cross_products
 from fdastats.components.sandwich import Sandwich
-from fdastats.likelihood import effects, noise
+from fdastats.likelihood import effects, noise, sites
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.moves import MOST_RANK, steepest
 from fdastats.likelihood.priors import Prior, matern52, process, serial_kernels
@@ -34,12 +34,14 @@ from fdastats.likelihood.scoring import State
 WIDER = 3
 _HALL = 1.45  # (2 z^2 + 1) / 6 at 95%: times the skewness, how far a studentised limit moves
 _ROUGH = 1  # the kind of serial term that few visits most easily take for noise
+_LEAST_DESIGN_EFFECT = 0.1  # over Kish's
+_MOST_PROMISED = 5
 _AGREEMENT = 0.1  # of the plain average's variance
 
 
 def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertainty:
     """The sampling error of a likelihood fit."""
-    design, n, source = state.design, state.design.sample.level_sizes[-1], effects.Source(state)
+    design, n, source = state.design, state.design.sample.effective_sizes[-1], effects.Source(state)
     sandwich, changes = effects.constant_effects(source, scaling), _parameter_errors(state)
     first, levels = len(sandwich.covariance), estimate.levels
     found = [_eigenpair_errors(state, changes, scaling.scale, own, k) for k, own in enumerate(levels)]
@@ -50,20 +52,27 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     ends = [None, *[-1] * (len(levels) - 1)]
     variances = linalg.block_diag(*(own.variances[:end, :end] for own, end in zip(found[::-1], ends[::-1])))
     dof, skew = np.hstack([own.shape[:, :end] for own, end in zip(found[::-1], ends[::-1])])
+    unidentified, family = 0.0, estimate.model.family
+    if family.has_noise:
+        unidentified = _confounded_share(state) * family.sigma2
+    else:  # a dispersion takes sigma2's place, or nothing does
+        own = [sites.dispersion_variance(state) for _ in family.parameters]
+        variances = linalg.block_diag(variances[:-1, :-1], np.diag(own))
+        dof, skew = np.r_[dof[:-1], [n - 1] * len(own)], np.r_[skew[:-1], [0] * len(own)]
     # The log of an estimated variance falls short by half its own variance.
     params = estimate.params.copy()
     params[first:] *= np.exp(np.minimum(np.diag(variances) / params[first:] ** 2, 1) / 2)
     unseen = skew * np.sqrt(np.diag(variances))
-    if gross := estimate.model.family.gross:
+    if gross := family.gross:
         unseen[-1] += (gross.unseen_share(design.count) + noise.doubtful_share(state)) * params[-1]
     return Uncertainty(
         params=params,
         params_cov=linalg.block_diag(sandwich.covariance, variances),
         eigenfunctions=estimate.components.eigenfunctions,
         eigenfunction_errors=whole.functions,
-        dof=n - 1,
+        dof=max(n - 1, 1),
         variance_dof=dof,
-        unidentified=_confounded_share(state) * estimate.model.family.sigma2,
+        unidentified=unidentified,
         unseen=unseen,
         level_errors=tuple(own.functions for own in found if nested),
         ratio_errors=_ratio_errors(state, changes, scaling.scale, levels, found) if nested else None,
@@ -73,7 +82,10 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
 
 def with_fixed_part(source: effects.Source, scaling: Scaling, sandwich: Sandwich) -> dict[str, Any]:
     """The fields of an `Uncertainty` that describe the mean and the effects."""
-    cautious = effects.cautious_fit(source, WIDER)
+    cautious, is_plain = (
+        effects.cautious_fit(source, WIDER),
+        not {"precision", "sampling"} & set(source.state.design.sample.extra),
+    )
     errors, varying = effects.curve_errors(source, scaling, cautious)
     return {
         "mean": scaling.in_units(source.state.design.fixed(cautious.fixed)).mean,
@@ -82,7 +94,7 @@ def with_fixed_part(source: effects.Source, scaling: Scaling, sandwich: Sandwich
         * np.sqrt(np.diag(sandwich.covariance) / np.diag(sandwich.modelled))[:, None],
         "sandwich": sandwich,
         "varying": varying,
-        "selection": _selection_pvalue(source.state, cautious),
+        "selection": _selection_pvalue(source.state, cautious) if is_plain else np.nan,
     }
 
 
@@ -111,7 +123,7 @@ def _eigenpair_errors(
 ) -> _Errors:
     """From the parameters' errors, for one level or for all together."""
     design, covariance, components = state.design, state.covariance, reported.components
-    values, n = components.eigenvalues, design.sample.level_sizes[level or 0]
+    values, n = components.eigenvalues, design.sample.effective_sizes[level or 0]
     functions = design.basis.from_sites @ components.eigenfunctions(design.basis.sites)
     duals = design.basis.design(components.grid.points).T @ components.duals
 
@@ -135,6 +147,8 @@ def _eigenpair_errors(
         to_scores,
         level or 0,
         state.derivatives.information[-1, -1] * covariance.sigma2**2,
+        design.sample.is_weighted,
+        not design.family.has_noise,
     )
     information *= 1 - state.derivatives.lost[level or 0] / n
     coupling = np.sqrt(np.outer(values, values) / np.maximum(information, 1))
@@ -153,6 +167,7 @@ def _eigenpair_errors(
         rows = np.vstack([rows, functions[:, k] * min(np.vdot(rows @ design.gram, rows), 1)])
         compact[:, : len(rows), k] = np.transpose(np.linalg.qr(rows, mode="r"))
 
+    compact *= np.sqrt(inflation[:-1].clip(1)) if design.sample.is_weighted else 1
     # If the noise changes with time, the noisiest visits decide its average.
     inflation[-1] *= np.mean(design.family.variance(design.sample.time) ** 2)
     kept, most_dof = [*range(reported.retained), -1], max(n - 1 - design.sample.covariates.shape[1], 1)
@@ -175,7 +190,7 @@ def _ratio_errors(
         for k in range(2)
     )
     # Even where the model gives clusters no variance, they may differ in level by this much.
-    least = np.sqrt(2 * state.design.sample.level_sizes[1]) / state.derivatives.precision[1].sum()
+    least = np.sqrt(2 * state.design.sample.effective_sizes[1]) / state.derivatives.precision[1].sum()
     return np.maximum(np.linalg.norm(of_shared - shared / own * of_own, axis=0), least) / own
 
 
@@ -185,7 +200,7 @@ def _parameter_errors(state: State) -> Floats:
     wider = replace(
         state, priors=[Prior.of(WIDER * (prior.root @ prior.root.T + free)) for prior in state.priors]
     )
-    sizes = np.array(state.design.sample.level_sizes)
+    sizes = np.array(state.design.sample.effective_sizes)
     left = np.sqrt(np.maximum(1 - state.derivatives.lost / sizes, 1 / sizes))[
         np.append(state.covariance.level, 0)
     ]
@@ -197,7 +212,12 @@ def _parameter_errors(state: State) -> Floats:
 
 
 def variance_information(
-    over: Callable[..., list[Any]], to_scores: Floats, level: int, of_noise: float
+    over: Callable[..., list[Any]],
+    to_scores: Floats,
+    level: int,
+    of_noise: float,
+    is_weighted: bool,
+    is_count: bool = False,
 ) -> tuple[Floats, ...]:
     """For each two components, the subjects' worth of information on their scores' correlation. Then, for
     each eigenvalue and sigma2: the sandwich variance over the model's, which heavy tails raise; its degrees
@@ -211,6 +231,8 @@ def variance_information(
         learned = (to_scores**2).sum(axis=0) - ((posterior.root @ to_scores) ** 2).sum(axis=1)
         _, of_noise, _, _ = sums.scale_scores()
         slopes = np.column_stack([((posterior.mean @ to_scores) ** 2 - learned) / 2, of_noise])
+        weights = np.reshape(sums.weights, (-1, 1))
+        learned, slopes = learned * np.sqrt(weights), slopes * weights
         if sums.clusters is not None:
             first = sums.clusters[:-1]
             learned, slopes = (
@@ -225,10 +247,14 @@ def variance_information(
         )
 
     information, observed, fourth, third = added(over(of_piece))
-    inflation = np.maximum(observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-6), 1)
-    # Only the excess over the model's variance is estimated, and often from a few subjects.
-    dof = 2 * observed**2 / (fourth * (1 - 1 / inflation) ** 2 + 1e-12 * observed**2 + 1e-300)
-    skew = _HALL * third / (observed**1.5 + 1e-300) * (1 - 1 / inflation)
+    inflation = observed / np.maximum(np.append(np.diag(information) / 2, of_noise), 1e-6)
+    if is_count:  # working values promise more information than the counts hold, which their scores show
+        inflation = np.maximum(inflation, 1 / inflation.clip(1 / _MOST_PROMISED))
+    # Only the excess over the model's variance is estimated, and often from a few subjects; a survey's all is.
+    inflation = inflation.clip(_LEAST_DESIGN_EFFECT if is_weighted else 1)
+    estimated = 1 if is_weighted else 1 - 1 / inflation
+    dof = 2 * observed**2 / (fourth * estimated**2 + 1e-12 * observed**2 + 1e-300)
+    skew = _HALL * third / (observed**1.5 + 1e-300) * (1 - 1 / inflation).clip(0)
     return information, inflation, dof.clip(1), skew.clip(0)
 
 

@@ -18,8 +18,8 @@ from fdastats.components.estimate import Estimate, Level, Options, Uncertainty, 
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid
 from fdastats.data.formula import Columns
-from fdastats.data.sample import Sample
-from fdastats.likelihood import errors, knots, moves, search
+from fdastats.data.sample import Sample, column_of
+from fdastats.likelihood import errors, knots, moves, search, sites
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky, root
@@ -101,9 +101,15 @@ class LikelihoodEstimate(Estimate):
     def state(self, sample: Sample) -> State:
         """The fitted model, with the likelihood of `sample`."""
         bases = self.mean_basis, self.mean_basis if self.basis == self.mean_basis else self.basis
-        trust = np.concatenate(self.model.over(sample, lambda readings: readings.trust))
         family = replace(self.model.family.scaled(1 / self.scaling.scale), sigma2=1.0)
-        design = Design(self.scaling.apply(sample), *bases, family, trust, self.varying)
+        found = self.model.over(
+            sample, lambda readings: (readings.trust, readings.values, readings.rows.extra)
+        )
+        trust, values, extras = zip(*found)
+        if not family.has_noise:
+            extra = {role: np.concatenate([own[role] for own in extras]) for role in extras[0]}
+            sample = replace(sample, value=np.concatenate(values), extra=extra)
+        design = Design(self.scaling.apply(sample), *bases, family, np.concatenate(trust), self.varying)
         mean, *loadings = self.priors
         return State(Restricted(Marginal(design, self.covariance), mean.root), mean, loadings)
 
@@ -111,21 +117,34 @@ class LikelihoodEstimate(Estimate):
         return errors.uncertainty(self.state(sample), self.scaling, self)
 
     def refit(self, sample: Sample, subjects: Ints) -> "LikelihoodEstimate":
-        state = self.state(sample.take_units(subjects)).with_noise_df().optimised(search.TOLERANCE)
+        state = search.polished(self.state(sample.take_units(subjects)))
         return _estimate(state, self.scaling, self.components.grid, self.retained)
 
 
 def fit(
-    sample: Sample, options: Options, terms: list[Columns], cyclic: bool, robust: bool, changing_noise: bool
+    sample: Sample,
+    options: Options,
+    terms: list[Columns],
+    cyclic: bool,
+    robust: bool,
+    changing_noise: bool,
+    family_name: str,
 ) -> LikelihoodEstimate:
     """Find the best spline model, and decompose the covariance of its subjects' curves."""
-    step, grid = gross.resolution(sample.value) if robust else 0, options.grid
+    is_gaussian, grid = family_name == "Gaussian", options.grid
+    robust, changing_noise = robust and is_gaussian, changing_noise and is_gaussian
+    step = gross.resolution(sample.value) if robust else 0
     kept = ~gross.beyond_fence(sample.time, sample.value, step) if robust else np.ones(sample.n_rows, bool)
-    scaling = Scaling.of(sample, kept, terms)
-    family = Gaussian(1.0, gross=gross.GrossErrors(step / scaling.scale) if robust else None)
+    scaling = Scaling.of(sample, kept & is_gaussian, terms)
+    rows, family = (
+        scaling.apply(sample),
+        Gaussian(1.0, gross=gross.GrossErrors(step / scaling.scale) if robust else None),
+    )
+    if not is_gaussian:
+        rows, family = sites.first_sites(rows, family_name)
     basis = knots.first_basis(sample, knots.whole_domain(sample, grid, cyclic))
     varying = tuple(len(term.own) for term in sorted(terms, key=lambda term: term.own) if term.varies)
-    design = Design(scaling.apply(sample), basis, basis, family, 1.0 * kept, varying)
+    design = Design(rows, basis, basis, family, 1.0 * kept, varying)
     state = search.best_model(
         search.first_state(design, (gross.resolution(sample.value, 0) / scaling.scale) ** 2 / 12),
         changing_noise,
@@ -151,7 +170,7 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
     sample, levels = design.sample, range(covariance.n_levels)
     latent = np.concatenate(subject_sums(state, lambda sums: sums.posterior().mean))
     latents = [sample.of_level(k, latent[:, model.entries(k)]) for k in levels]
-    shift = np.concatenate([own.mean(axis=0) for own in latents])
+    shift = np.concatenate([np.average(latents[k], 0, sample.of_level(k, sample.weights)) for k in levels])
     mean = model.mean.like(model.mean.coefficients + design.lift @ covariance.factor @ shift)
     structured = scaling.restore(replace(model, mean=mean))
     roots = [_posterior_spread(state, k, latents[k]) for k in levels]
@@ -169,7 +188,11 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
         # Serial terms bring many components that do not matter to anyone's predicted curve.
         predicted = (((latent - shift) @ found.projection) ** 2).mean(axis=0)
         needed = np.count_nonzero(
-            np.cumsum(predicted[::-1]) > NEGLIGIBLE * model.family.sigma2 * grid.weights.sum()
+            np.cumsum(predicted[::-1])
+            > NEGLIGIBLE
+            * model.family.sigma2
+            / np.mean(column_of(sample.extra, "precision"))
+            * grid.weights.sum()
         )
         serial = (covariance if level is None else covariance.levels[level]).serial
         supported = min(max(rank, int(needed) if serial.kinds else 0), len(predicted))
@@ -184,8 +207,8 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
         edf[0]
         + sum(varying_edf)
         + len(model.effects)
-        + covariance.vector.size
-        - covariance.loadings.values.size
+        + len(covariance.serial.values)
+        + len(model.family.parameters)
     )
     others += np.count_nonzero(~covariance.loadings.alike) / 2  # those of two levels need not be orthogonal
     between = np.vdot(design.gram, covariance.matrix) or 1
@@ -218,15 +241,22 @@ def _posterior_spread(state: State, level: int, latent: Floats) -> Floats:
     for what the mean and the effects take.
     """
     design, at, factor = state.design, state.derivatives, state.covariance.levels[level].factor
-    n, learned, centred = len(latent), factor.T @ at.precision[level] @ factor, latent - latent.mean(axis=0)
+    weights, learned = (
+        design.sample.of_level(level, design.sample.weights),
+        factor.T @ at.precision[level] @ factor,
+    )
+    n, centred = weights.sum(), (latent - np.average(latent, 0, weights)) * np.sqrt(weights)[:, None]
     whole = n * np.eye(len(learned))
-    by_fixed = 2 * factor.T @ at.by_matrix[level] @ factor - latent.T @ latent + learned
+    by_fixed = 2 * factor.T @ at.by_matrix[level] @ factor - latent.T * weights @ latent + learned
     of_mean = state.likelihood.marginal.products[design.mean, :-1] @ state.likelihood.fixed_root
     shared = (design.lift @ factor).T @ of_mean
     divisors, turn = np.linalg.eigh(
         whole - by_fixed - (factor.T @ at.precision[-1] @ factor - shared @ shared.T) / n
     )
-    return turn / np.sqrt(divisors.clip(1)) @ turn.T @ root(centred.T @ centred + whole - learned)
+    squares = centred.T @ centred + whole - learned
+    if state.missed and level == 0:
+        squares += state.missed * np.outer(*[sites.first_score(state)[: len(squares)]] * 2)
+    return turn / np.sqrt(divisors.clip(1)) @ turn.T @ root(squares)
 
 
 def _effective_df(state: State) -> tuple[list[float], tuple[float, ...]]:

@@ -114,7 +114,9 @@ def one_more(state: State, level: int = 0) -> State | None:
     """Add a loading along the smooth direction in which the likelihood rises fastest."""
     if state.covariance.levels[level].rank >= most_rank(state.design, level):
         return None
-    grown = _grown(state, np.empty(0), min(_LEAST_GAIN, state.design.sample.level_sizes[level] / 8), level)
+    grown = _grown(
+        state, np.empty(0), min(_LEAST_GAIN, state.design.sample.effective_sizes[level] / 8), level
+    )
     return grown and _trial(state, grown)
 
 
@@ -158,7 +160,7 @@ def steepest(state: State, matrix: Floats, apart: Floats, level: int = 0) -> Flo
     seen = space.T @ state.derivatives.precision[level] @ space
     white = (
         Cholesky.of(
-            seen + np.eye(len(seen)) * np.trace(seen) / (10 * state.design.sample.level_sizes[level])
+            seen + np.eye(len(seen)) * np.trace(seen) / (10 * state.design.sample.effective_sizes[level])
         ).whitener
         @ space.T
     )
@@ -168,7 +170,7 @@ def steepest(state: State, matrix: Floats, apart: Floats, level: int = 0) -> Flo
 def _grown(state: State, apart: Floats, least_gain: float, level: int = 0) -> State | None:
     """One more loading along the `steepest` direction, at the size that one scoring step gives it."""
     old, at, design = state.covariance, state.derivatives, state.design
-    n, direction = design.sample.level_sizes[level], steepest(state, at.by_matrix[level], apart, level)
+    n, direction = design.sample.effective_sizes[level], steepest(state, at.by_matrix[level], apart, level)
     rise, weight = direction @ at.by_matrix[level] @ direction, direction @ at.precision[level] @ direction
     if not min(rise, weight) > 0 or n * (rise / weight) ** 2 < least_gain:  # a bound on the gain
         return None

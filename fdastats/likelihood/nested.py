@@ -30,6 +30,8 @@ class Eliminated:
         As in `Marginal`.
     sums, day
         The days' sums, and their posteriors given the cluster's curve.
+    scale : array
+        By day: the root of its sampling weight.
     """
 
     clusters: Ints
@@ -41,6 +43,7 @@ class Eliminated:
     log_det: float
     sums: Sums
     day: Posterior
+    scale: Floats
 
     @classmethod
     def of(cls, sums: Sums, clusters: Ints, covariance: Covariance) -> "Eliminated":
@@ -53,12 +56,25 @@ class Eliminated:
         precision, cross = (gram - half @ half.swapaxes(1, 2))[design], cross - half[design] @ day.whitened
         totals = (np.add.reduceat(x, clusters[:-1]) for x in (precision, cross))
         cluster = Posterior.of(shared.T @ next(totals) @ shared, shared.T @ next(totals))
-        log_det = -2 * sum(
-            np.log(np.einsum("ijj->ij", x.root)).sum(axis=1)[x.design].sum() for x in (day, cluster)
+        assert sums.weights is not None
+        levels = (day, sums.weights), (cluster, sums.weights[clusters[:-1]])
+        log_det = -2 * sum(w @ np.log(np.einsum("ijj->ij", x.root)).sum(axis=1)[x.design] for x, w in levels)
+        rows = np.vstack(
+            [(x.whitened * np.sqrt(w)[:, None, None]).reshape(-1, cross.shape[2]) for x, w in levels]
         )
-        rows = np.vstack([x.whitened.reshape(-1, cross.shape[2]) for x in (day, cluster)])
         root = shared @ cluster.root.swapaxes(1, 2)
-        return cls(clusters, precision, cross, root, cluster.whitened, rows.T @ rows, log_det, sums, day)
+        return cls(
+            clusters,
+            precision,
+            cross,
+            root,
+            cluster.whitened,
+            rows.T @ rows,
+            log_det,
+            sums,
+            day,
+            np.sqrt(sums.weights)[:, None, None],
+        )
 
     def totals(self, covariance: Covariance, columns: Floats) -> tuple[Floats, ...]:
         """These clusters' share of every sum that `derivatives` needs. The first of the `columns` turns
@@ -66,6 +82,7 @@ class Eliminated:
         first, sizes = self.clusters[:-1], np.diff(self.clusters)
         half = self.precision @ self.root.repeat(sizes, axis=0)
         solved = (self.cross - half @ self.whitened.repeat(sizes, axis=0)) @ columns
+        solved *= self.scale
         scores = solved, np.add.reduceat(solved, first)
         outer = np.array([np.tensordot(x, x, ([0, 2], [0, 2])) for x in scores])
         of_residuals = np.array([x[:, :, 0].T @ x[:, :, 0] for x in scores])
@@ -77,6 +94,8 @@ class Eliminated:
         # Blocks of Z' V^-1 Z under the whole model: a day's own, minus its sum with the others, and a cluster's.
         own = self.precision - half @ half.swapaxes(1, 2)
         others = half @ (np.add.reduceat(half, first).repeat(sizes, axis=0) - half).swapaxes(1, 2)
+        own *= self.scale
+        others *= self.scale
         across = own - others
         whole = np.add.reduceat(across, first)
         # Each other day is taken to be like their average, which is exact for two days or for equal designs.
@@ -90,7 +109,7 @@ class Eliminated:
         information[np.ix_(days, clusters)] = lower.information(across, upper)
         information[np.ix_(clusters, days)] = information[np.ix_(days, clusters)].T
         information[np.ix_(clusters, clusters)] = upper.information(whole)
-        precision = np.array([own.sum(axis=0), whole.sum(axis=0)])
+        precision = np.array([np.tensordot(self.scale.ravel(), x, 1) for x in (own, across)])
         return outer, of_residuals, precision, information, moments, *self._of_noise(covariance, half)
 
     def _of_noise(self, covariance: Covariance, half: Floats) -> tuple[Floats, Floats]:
@@ -104,7 +123,7 @@ class Eliminated:
         left = np.eye(len(factor)) - factor @ latent @ (
             factor.T @ gram
         )  # a day's V^-1 Z is W Z left / sigma2
-        squared = (left.swapaxes(1, 2) @ gram @ left)[self.day.design]
+        squared = (left.swapaxes(1, 2) @ gram @ left)[self.day.design] * self.scale**2
         applied = squared @ root
         cubed = np.vdot(left[self.day.design] @ root, applied)
         inner = np.add.reduceat(root.swapaxes(1, 2) @ applied, first)
@@ -116,7 +135,9 @@ class Eliminated:
         of_days = through_cluster(half, applied, inner.repeat(sizes, axis=0))
         of_clusters = through_cluster(np.add.reduceat(half, first), np.add.reduceat(applied, first), inner)
         trace = (
-            self.sums.counts @ ((latent**2).sum(axis=(1, 2)) - factor.shape[1]) - 2 * cubed + (inner**2).sum()
+            self.sums.counts @ ((latent**2).sum(axis=(1, 2)) - factor.shape[1])
+            - 2 * cubed
+            + ((inner / self.scale[first]) ** 2).sum()
         )
         return np.array([of_days, of_clusters]), trace
 
@@ -138,7 +159,7 @@ def derivatives(
     of_fixed = (own.factor.T @ x @ own.factor for own, x in zip(covariance.levels, outer - of_residuals))
     lost = np.array([np.linalg.eigvalsh(x).max(initial=0) for x in of_fixed])
     kurtosis = (
-        np.array(design.sample.level_sizes)[covariance.loadings.level]
+        np.array(design.sample.effective_sizes)[covariance.loadings.level]
         * moments[1]
         / (moments[0] ** 2 + 1e-300)
     )

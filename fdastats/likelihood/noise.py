@@ -14,6 +14,7 @@ from fdastats.basis.gross import GrossErrors
 from fdastats.basis.splines import BSpline
 from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
+from fdastats.data.sample import column_of
 from fdastats.likelihood import knots
 from fdastats.likelihood.design import SparseRows
 from fdastats.likelihood.linear import Cholesky
@@ -35,17 +36,25 @@ def with_noise_by_time(state: State) -> State | None:
     design, family, time = state.design, latent_model(state).family, state.design.sample.time
     residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
     basis = family.by_time.basis if family.by_time else knots.first_basis(design.sample, design.basis)
+    base = family.sigma2 / column_of(design.sample.extra, "precision")
     by_time = _log_variance(
         basis,
         time,
         family.by_time,
-        residuals**2 + _QUIETEST * family.sigma2,
+        residuals**2 + _QUIETEST * base,
         of_curve,
-        family.sigma2,
-        design.trust,
+        base,
+        design.trust * design.sample.row_weights,
     )
     if by_time:
-        by_time = by_time.like(by_time.coefficients - np.log(np.exp(by_time(time)).mean()))
+        by_time = by_time.like(
+            by_time.coefficients
+            - np.log(
+                np.average(
+                    np.exp(by_time(time)), weights=base * design.sample.row_weights * np.ones(len(time))
+                )
+            )
+        )
     moved = replace(design, family=replace(design.family, by_time=by_time))
     if np.abs(np.log(moved.family.variance(time) / design.family.variance(time))).max() < _SETTLED and (
         bool(by_time) == bool(family.by_time)
@@ -53,10 +62,10 @@ def with_noise_by_time(state: State) -> State | None:
         return None
     # The overall size is the main fit's to find. It starts where the weighted residuals keep theirs.
     ratio = np.average(
-        moved.weights * residuals**2 / (family.variance(time) + of_curve), weights=design.trust
+        moved.weights * residuals**2 / (family.variances(design.sample) + of_curve), weights=design.trust
     )
     ratio /= np.average(
-        design.weights * residuals**2 / (family.variance(time) + of_curve), weights=design.trust
+        design.weights * residuals**2 / (family.variances(design.sample) + of_curve), weights=design.trust
     )
     noise = replace(
         state.covariance.noise,
@@ -83,7 +92,13 @@ def with_noise_by_level(state: State) -> State | None:
             family.by_level and Spline(_LEVELS, family.by_level.coefficients),
         )
         found = _log_variance(
-            _LEVELS, unit, old, residuals**2, of_curve, family.variance(design.sample.time), design.trust
+            _LEVELS,
+            unit,
+            old,
+            residuals**2,
+            of_curve,
+            family.variances(design.sample),
+            design.trust * design.sample.row_weights,
         )
         breaks = np.linspace(ends[0], ends[1], len(_LEVELS.breaks)).tolist()
         family = replace(family, by_level=found and Spline(BSpline(breaks=breaks), found.coefficients))
@@ -113,7 +128,7 @@ def doubtful_share(state: State) -> float:
     if gross is None or (design.trust == 1).all():
         return 0.0
     residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
-    variances = latent_model(state).family.variance(design.sample.time) + of_curve
+    variances = latent_model(state).family.variances(design.sample) + of_curve
     chance = np.minimum(_IN_DOUBT / (1 + gross.odds(gross.sizes(residuals, variances))), 1)
     return float((chance * (1 - design.trust)) @ (residuals**2 / variances) / design.count)
 
@@ -138,7 +153,7 @@ def _judged(state: State, step: float) -> tuple[Floats, Floats, GrossErrors]:
     """
     family = latent_model(state).family
     residuals, of_curve = by_row(state, lambda run, readings: as_weighted(state, run, readings).left_out)
-    gaussian = GrossErrors.gaussian(residuals, family.variance(state.design.sample.time) + of_curve, step)
+    gaussian = GrossErrors.gaussian(residuals, family.variances(state.design.sample) + of_curve, step)
     plain = replace(family, gross=gaussian)
     residuals, variances = by_row(state, lambda _, readings: plain.screened(readings).judged(gaussian))
     return residuals, variances, gaussian

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.components.model import LatentModel, pieces_for
 from fdastats.components.posterior import SubjectSums
-from fdastats.likelihood.scoring import State
+
+if TYPE_CHECKING:
+    from fdastats.likelihood.scoring import State
 
 
-def latent_model(state: State) -> LatentModel:
+def latent_model(state: "State") -> LatentModel:
     """The model for standardised values and covariates."""
     design, fixed = state.design, state.design.fixed(state.likelihood.fixed)
     family, centre = (
@@ -27,38 +29,42 @@ def latent_model(state: State) -> LatentModel:
     return LatentModel(fixed.mean, fixed.effects, centre, loadings, family, fixed.varying, shared)
 
 
-def _over(state: State, work: Callable[[slice, Readings], Any]) -> list[Any]:
+def _over(state: "State", work: Callable[[slice, Readings], Any]) -> list[Any]:
     model, sample = latent_model(state), state.design.sample
     return list(
         each(lambda run: work(run, model.unweighed(sample.part(run))), pieces_for(sample, model.rank))
     )
 
 
-def as_weighted(state: State, run: slice, readings: Readings) -> Readings:
+def as_weighted(state: "State", run: slice, readings: Readings) -> Readings:
     """The readings with the weights that the design gives them."""
     return replace(readings, trust=state.design.trust[state.design.sample.rows(run)])
 
 
-def by_row(state: State, work: Callable[[slice, Readings], Sequence[Floats]]) -> list[Floats]:
+def by_row(state: "State", work: Callable[[slice, Readings], Sequence[Floats]]) -> list[Floats]:
     """The columns that `work` makes of each run's readings, all of them trusted, joined over the runs."""
     return [np.concatenate(column) for column in zip(*_over(state, work))]
 
 
-def subject_sums(state: State, work: Callable[[SubjectSums], Any]) -> list[Any]:
+def subject_sums(state: "State", work: Callable[[SubjectSums], Any]) -> list[Any]:
     """`work` on the sums of each run of subjects."""
     return _over(state, lambda run, readings: work(as_weighted(state, run, readings).sums))
 
 
-def log_likelihoods(state: State) -> Floats:
+def log_likelihoods(state: "State") -> Floats:
     """Each subject's log-likelihood."""
     return np.concatenate(subject_sums(state, SubjectSums.log_likelihoods))
 
 
-def residuals(state: State) -> Floats:
+def residuals(state: "State") -> Floats:
     """V^-1 times the residuals from the population's curve, as if every reading were trusted, and cut off far out."""
 
     def of_run(run: slice, readings: Readings) -> list[Floats]:
         readings = as_weighted(state, run, readings)
-        return [readings.studentized.clip(-6, 6) / np.sqrt(readings.variances + readings.left_out[1])]
+        return [
+            readings.rows.row_weights
+            * readings.studentized.clip(-6, 6)
+            / np.sqrt(readings.variances + readings.left_out[1])
+        ]
 
     return by_row(state, of_run)[0]

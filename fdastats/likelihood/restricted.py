@@ -123,7 +123,7 @@ class Restricted:
         half = of_fixed @ vectors[:, kept] / np.sqrt(values[kept])
         by_matrix = (outer + half @ half.T - precision)[None] / 2
         noise = squared - squares - values.sum()
-        spare = design.count - design.sample.n_subjects * factor.shape[1]
+        spare = design.count - design.sample.effective_sizes[0] * factor.shape[1]
         gradient = covariance.gradient(by_matrix, (noise - spare - traces[0]) / (2 * sigma2))
 
         # The information between changes D and E of the coefficients' covariance is trace(M D M E) / 2.
@@ -131,7 +131,7 @@ class Restricted:
         information[-1] = information[:, -1] = covariance.gradient(
             of_noise / (2 * sigma2), (spare + traces[1]) / (2 * sigma2**2)
         )
-        kurtosis = design.sample.n_subjects * moments[1] / (moments[0] ** 2 + 1e-300)
+        kurtosis = design.sample.effective_sizes[0] * moments[1] / (moments[0] ** 2 + 1e-300)
         lost = np.array([values.max(initial=0)])
         return Derivatives(gradient, information, by_matrix, precision[None], of_noise, lost, kurtosis)
 

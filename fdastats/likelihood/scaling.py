@@ -29,15 +29,18 @@ class Scaling:
 
     @classmethod
     def of(cls, sample: Sample, kept: np.ndarray, terms: list[Columns]) -> "Scaling":
-        """The values' are those of the rows that are `kept`."""
-        values, means = sample.value[kept], sample.covariates.mean(axis=0)
+        """The values' are those of the rows that are `kept`. If none are, they stay as they are."""
+        weights = sample.row_weights * np.ones(sample.n_rows)
+        values, means = sample.value[kept], weights @ sample.covariates / weights.sum()
         centred, whitener = sample.covariates - means, np.zeros((len(means),) * 2)
-        covariance = centred.T @ centred / sample.n_rows
+        covariance = centred.T * weights @ centred / weights.sum()
         for term in terms:
             columns = term.within + term.own
             own = Cholesky.of(covariance[np.ix_(columns, columns)]).whitener[len(term.within) :]
             whitener[np.ix_(columns, term.own)] = own.T
-        return cls(float(values.mean()), float(values.std()), means, whitener)
+        return cls(
+            *((float(values.mean()), float(values.std())) if len(values) else (0.0, 1.0)), means, whitener
+        )
 
     def apply(self, sample: Sample) -> Sample:
         covariates = (sample.covariates - self.covariate_means) @ self.whitener

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fdastats._types import Floats, Ints
+from fdastats._types import Floats
 from fdastats.components.family import Gaussian
+from fdastats.likelihood import sites
 from fdastats.likelihood.covariance import Covariance, Derivatives
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
@@ -20,6 +21,7 @@ MOST_STEPS = 100
 # Few visits hardly tell noise from a rough serial term, and the likelihood alone then often leaves no noise.
 # So the noise's share of the change between visits has a prior density of this power.
 _NOISE_SHARE = 2
+_KNOWN = 1e30  # a precision that holds the noise of working values at 1
 _NEGLIGIBLE = 0.25  # a gain in log-likelihood that moves no estimate by as much as its standard error
 
 
@@ -33,6 +35,7 @@ class State:
     converged: bool = False
     steps: int = 0
     absorbed: float = 0.0  # see `with_noise_df`
+    missed: float = 0.0  # see `sites.missed_variance`
 
     @property
     def design(self) -> Design:
@@ -56,6 +59,7 @@ class State:
             self.priors if priors is None else priors,
             steps=self.steps + 1,
             absorbed=self.absorbed,
+            missed=self.missed,
         )
 
     def with_family(self, family: Gaussian) -> "State":
@@ -74,6 +78,9 @@ class State:
         """The penalised log-likelihood."""
         penalty = sum(map(Prior.penalty, self.priors, self.covariance.loadings.values))
         penalty += _NOISE_SHARE * np.log(self._roughness @ self.covariance.vector / self.covariance.sigma2)
+        if self.missed:
+            first = self.covariance.loadings.values[0]
+            penalty -= self.missed * np.log(first @ self.design.gram @ first) / 2
         return self.likelihood.value - penalty + self.absorbed * np.log(self.covariance.sigma2) / 2
 
     @cached_property
@@ -84,9 +91,9 @@ class State:
         return np.r_[np.zeros(self.covariance.loadings.values.size), of_serial, 1]
 
     @property
-    def counts(self) -> Ints:
+    def counts(self) -> Floats:
         """For each loading, the number of its scores."""
-        return np.array(self.design.sample.level_sizes)[self.covariance.loadings.level]
+        return np.array(self.design.sample.effective_sizes)[self.covariance.loadings.level]
 
     @property
     def blocks(self) -> list[slice]:
@@ -99,6 +106,7 @@ class State:
         curvature = (self.derivatives.information if information is None else information).copy()
         for block, prior in zip(self.blocks, self.priors):
             curvature[block, block] += prior.precision
+        curvature[-1, -1] += 0 if self.design.family.has_noise else _KNOWN
         return curvature
 
     @cached_property
@@ -139,6 +147,9 @@ class State:
         for block, prior, row, holding in zip(self.blocks, self.priors, covariance.loadings.values, holdings):
             gradient[block] -= prior.gradient(row)
             curvature[block, block] += holding
+        if self.missed:
+            dual = self.design.gram @ (first := covariance.loadings.values[0])
+            gradient[self.blocks[0]] += self.missed * dual / (first @ dual)
         noise, of_rough = covariance.places["noise"], self._roughness / (self._roughness @ covariance.vector)
         gradient -= _NOISE_SHARE * of_rough
         gradient[noise] += (self.absorbed / 2 + _NOISE_SHARE) / covariance.sigma2
@@ -155,6 +166,8 @@ class State:
 
     def optimised(self, tolerance: float, most_steps: int = MOST_STEPS) -> "State":
         """Take scoring steps until one promises less than `tolerance`."""
+        if not self.design.family.has_noise:
+            return self._propagated(tolerance, most_steps)
         state = self
         for _ in range(most_steps):
             step, gain = state.step
@@ -165,6 +178,23 @@ class State:
                 return state._keeping(converged=abs(gain) < 1)
             state = better
         return state._keeping(converged=abs(gain) < max(tolerance, _NEGLIGIBLE))
+
+    def refreshed(self, step: float = 1.0) -> "State":
+        """With the working values of counts brought into line with this model."""
+        return self.moved(self.covariance, design=sites.refreshed(self, step))
+
+    def _propagated(self, tolerance: float, most_steps: int) -> "State":
+        """`optimised` for counts. Working values hold only near the model that gave them, so they follow each step."""
+        state, share, gain, change = self, 1.0, np.inf, np.inf
+        for _ in range(most_steps):
+            step, gain = state.step
+            if abs(gain) + change < tolerance:
+                break
+            stepped = (abs(gain) > tolerance / 10 and state._along(step, gain)) or state
+            state, before = stepped.refreshed(share), change
+            change = abs(state.objective - stepped.objective) / share
+            share = max(0.7 * share, 0.2) if change > max(before, 1) else min(1.1 * share, 1)
+        return state._keeping(converged=abs(gain) + change < max(tolerance, _NEGLIGIBLE))
 
     def _keeping(self, **changes: Any) -> "State":
         """A copy with changes that leave the optimisation as it is."""

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from fdastats._runtime import progress
 from fdastats.data.folds import SubjectOrder
-from fdastats.likelihood import moves, noise
+from fdastats.likelihood import moves, noise, sites
 from fdastats.likelihood.covariance import Covariance, Loadings, Noise, Serial
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.evidence import ROUGH, TRIAL_STEPS, is_better, settled
@@ -28,6 +28,7 @@ _MOVES = (
     moves.finer_mean,
 )
 _MOST_TRIALS, _MOST_ROUNDS, _MOST_SCREENS = 200, 5, 3
+_LEAST_START = 1.0  # the variance of counts' curves that a start allows for
 _START_SUBJECTS, _START_STEPS = 1000, 3
 # The share of a score's variance that visits must explain, for its loading to be in the start.
 _WELL_MEASURED = 0.75
@@ -45,11 +46,13 @@ def first_state(design: Design, rounding: float, screens: int = _MOST_SCREENS) -
     of_mean = mean_prior(marginal := Marginal(design, covariance))
     to_residuals = np.append(-Restricted(marginal, of_mean.root).fixed, 1)
     variance = max(to_residuals @ design.total @ to_residuals / design.count, _LEAST_NOISE[0])
+    if not design.family.has_noise:  # on the link's scale
+        variance = max((variance - 1) / design.weights.mean(), _LEAST_START)
     floor = max(_LEAST_NOISE[0] * variance, _LEAST_NOISE[1], min(rounding, variance / 4))
     matrices = np.array(
         [variance * (1 + process(design.basis, matern52, 0.25)) / (3 * len(levels))] * len(levels)
     )
-    own = Noise(np.array([variance / 3]), floor)
+    own = Noise(np.array([variance / 3]), floor) if design.family.has_noise else Noise(np.ones(1), 0)
 
     def unstructured(design: Design) -> Restricted:
         terms = replace(covariance, serial=nothing.plus(np.ones(len(levels)), matrices, levels), noise=own)
@@ -68,12 +71,15 @@ def first_state(design: Design, rounding: float, screens: int = _MOST_SCREENS) -
         suspects = noise.suspects(State(unstructured(design), of_mean, []), design.family.gross.step)
         if suspects.any():
             return first_state(replace(design, trust=design.trust * ~suspects), rounding, screens - 1)
-    counts = np.array(some.sample.level_sizes)
+    counts = np.array(some.sample.effective_sizes)
     for _ in range(_START_STEPS):
         at = unstructured(some).derivatives
         matrices = matrices + 2 * matrices @ at.by_matrix @ matrices / counts[:, None, None]
         own = replace(
-            own, values=np.maximum(own.values + at.gradient[-1] / at.information[-1, -1], own.lowest)
+            own,
+            values=np.maximum(
+                own.values + design.family.has_noise * at.gradient[-1] / at.information[-1, -1], own.lowest
+            ),
         )
 
     # Spare loadings would take up gross errors and changing noise, and are hard to remove. So few are kept.
@@ -112,7 +118,15 @@ def best_model(state: State, changing_noise: bool) -> State:
         state = tuned(state.design, state.covariance, None, state.steps, final=True).optimised(ROUGH)
         if changing_noise and (moved := noise.with_noise_by_level(state)):
             state = _reweighed(moved, changing_noise, final=True)
+        return polished(state)
+
+
+def polished(state: State) -> State:
+    """The last optimum. That of counts is approached more slowly than a step promises, so it is taken further."""
+    if state.design.family.has_noise:
         return state.with_noise_df().optimised(TOLERANCE)
+    state = state.optimised(ROUGH)
+    return replace(state, missed=sites.missed_variance(state)).optimised(TOLERANCE / 5)
 
 
 def _reweighed(state: State, changing_noise: bool, final: bool = False) -> State:

@@ -31,18 +31,42 @@ class CurveModel(Model):
             )
 
     @classmethod
-    def _from_formula(cls, formula: str, data: Any, subset: Any, eval_env: Any, **options: Any) -> Self:
+    def _from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        subset: Any,
+        eval_env: Any,
+        of_rows: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> Self:
         model = cls.__new__(cls)
         namespace = caller_namespace(eval_env, depth=2)
-        model._read(*tables.from_formula(formula, cls._term, data, subset, namespace), **options)
+        model._read(
+            *tables.from_formula(formula, cls._term, data, subset, namespace, of_rows or {}), **options
+        )
         return model
 
     @classmethod
     def _from_wide(
-        cls, wide: tables.Wide, exog: Any = None, varying: Any = None, period: Any = None, **options: Any
+        cls,
+        wide: tables.Wide,
+        exog: Any = None,
+        varying: Any = None,
+        period: Any = None,
+        of_rows: dict[str, Any] | None = None,
+        **options: Any,
     ) -> Self:
         model = cls.__new__(cls)
-        model._read(*wide.long(None, exog, varying, period), missing="drop", wide=True, **options)
+        formula, frame = wide.long(None, exog, varying, period)
+        model._read(
+            *tables.with_options(
+                formula, frame, of_rows or {}, lambda given: wide.by_row(given, frame.index)
+            ),
+            missing="drop",
+            wide=True,
+            **options,
+        )
         return model
 
     @classmethod

@@ -46,6 +46,10 @@ class Design:
         The distinct times as plain numbers, if they are few.
     ends : list
         The first and the last time, likewise.
+    is_binary : bool
+        Whether every value is 0 or 1.
+    n_effective : float or None
+        Kish's number of subjects, if they have sampling weights.
     """
 
     n_rows: int
@@ -58,6 +62,8 @@ class Design:
     n_copies: int = 0
     n_clusters: int | None = None
     ends: list[float] = field(default_factory=list)
+    is_binary: bool = False
+    n_effective: float | None = None
 
     @classmethod
     def of(cls, study: Study, axis: TimeAxis) -> "Design":
@@ -77,6 +83,8 @@ class Design:
             study.n_copies,
             None if sample.clusters is None else sample.level_sizes[1],
             axis.from_unit(np.array([sample.time.min(), sample.time.max()])).tolist(),
+            bool(np.isin(sample.value[:100], (0, 1)).all() and np.isin(sample.value, (0, 1)).all()),
+            sample.effective_sizes[-1] if sample.is_weighted else None,
         )
 
     def facts(self, reader: Reader) -> dict[str, Any]:
@@ -93,6 +101,7 @@ class Design:
                 if (day := reader.formula.day)
                 else {}
             ),
+            **({"Effective subjects": round(self.n_effective)} if self.n_effective else {}),
             "Visits (min/median/max)": "/".join(f"{count:g}" for count in self.visits),
             "Rows dropped (missing)": self.n_missing,
             "Rows dropped (duplicates)": self.n_copies,

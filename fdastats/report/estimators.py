@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fdastats.components.counts import Counts
 from fdastats.data.columns import TimeAxis
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.local_linear.fit import LocalEstimate
@@ -93,8 +94,9 @@ def of_likelihood(
 ) -> tuple[dict[str, Any], list[Section], list[str]]:
     family = estimate.model.family
     changes = [name for name, spline in {"time": family.by_time, "level": family.by_level}.items() if spline]
+    noise = f"changes with {', '.join(changes)}" if changes else "constant"
     facts = {
-        "Noise": f"changes with {', '.join(changes)}" if changes else "constant",
+        **({"Family": family.name} if isinstance(family, Counts) else {"Noise": noise}),
         "Converged": "yes" if estimate.converged else "NO",
         "Iterations": estimate.iterations,
         "Spline basis size": len(estimate.mean_basis),

@@ -102,12 +102,27 @@ def surface(
     label_time(ax.yaxis, values.index)
 
 
-def modes(ax: Any, mean: pd.Series, shift: pd.Series, label: str) -> None:
-    """The mean, and the mean plus and minus a shift."""
-    x = positions(ax.xaxis, mean.index)
-    styles = [(1, ORANGE, "--"), (0, "black", "-"), (-1, BLUE, ":")]
+def dashed(ax: Any, curve: pd.Series) -> Any:
+    return ax.plot(positions(ax.xaxis, curve.index), curve.to_numpy(), color=ORANGE, linestyle="--")[0]
+
+
+def averages(ax: Any, times: pd.Index, unit: np.ndarray, values: np.ndarray, weights: Any) -> Any:
+    """The values' averages in up to 24 stretches of the `unit` interval, each at its middle time."""
+    order = np.argsort(unit)
+    cell = (24 * unit[order]).astype(np.intp).clip(max=23)
+    starts, weights = np.flatnonzero(np.diff(cell, prepend=-1)), (weights * np.ones(len(unit)))[order]
+    means = np.add.reduceat(weights * values[order], starts) / np.add.reduceat(weights, starts)
+    counts = np.diff(starts, append=len(unit))
+    return ax.scatter(
+        positions(ax.xaxis, times[order[starts + counts // 2]]), means, 4 + 20 * counts / counts.max(), GREY
+    )
+
+
+def modes(ax: Any, curves: list[pd.Series], label: str) -> None:
+    """The mean plus a shift, the mean, and the mean minus it."""
+    x, styles = positions(ax.xaxis, curves[0].index), [(ORANGE, "--"), ("black", "-"), (BLUE, ":")]
     drawn = [
-        ax.plot(x, (mean + sign * shift).to_numpy(), color=c, linestyle=style)[0] for sign, c, style in styles
+        ax.plot(x, curve.to_numpy(), color=c, linestyle=style)[0] for curve, (c, style) in zip(curves, styles)
     ]
     legend(ax, drawn, [f"mean + {label}", "mean", f"mean \N{MINUS SIGN} {label}"], above=True)
 

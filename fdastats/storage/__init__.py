@@ -22,6 +22,7 @@ from fdastats.basis.curves import Curves, CurvesPCA
 from fdastats.basis.gross import GrossErrors
 from fdastats.basis.splines import CyclicSpline
 from fdastats.components.contrasts import Cosines, VaryingErrors
+from fdastats.components.counts import Counts
 from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Level, Options, Uncertainty
 from fdastats.components.family import Gaussian
@@ -33,6 +34,7 @@ from fdastats.components.sandwich import Sandwich
 from fdastats.data.columns import TimeAxis
 from fdastats.data.expression import Expression
 from fdastats.data.formula import Formula, caller_namespace
+from fdastats.data.outcomes import Outcome
 from fdastats.data.references import Reference
 from fdastats.data.sample import Sample
 from fdastats.data.study import Reader, Study
@@ -163,6 +165,7 @@ register(likelihood_estimate=LikelihoodEstimate, scaling=Scaling, prior=Prior, c
 register(gross_errors=GrossErrors, loadings=Loadings, serial=Serial, noise=Noise)
 register(level=Level, fixed=Fixed, varying_errors=VaryingErrors, cosines=Cosines)
 register(joint_estimate=JointEstimate, joint_model=JointModel, joint_parameters=Parameters, space=Space)
+register(counts=Counts, outcome=Outcome)
 register(cyclic_basis=CyclicSpline, curves_pca=CurvesPCA, derivative_basis=Derivative)
 register(**{f"{name.lower()}_basis": getattr(basis, name) for name in basis.__all__ if name != "Basis"})
 define(

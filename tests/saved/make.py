@@ -15,6 +15,7 @@ from uuid import UUID
 
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 
 import fdastats
 from fdastats import FPCA, Smooth, basis
@@ -118,6 +119,12 @@ def results(data):
     yield "fpca-varying-likelihood-removed", varying
     nested = FPCA.from_formula("value ~ fpc(date, age/name, period='300D')", data).fit(grid=11)
     yield "fpca-nested-likelihood-limits", nested
+    counts = data.assign(value=np.exp(data["value"] / 2).round())
+    options = {"family": sm.families.NegativeBinomial(alpha=1), "exposure": "age", "sampling_weights": "age"}
+    yield (
+        "fpca-counts-likelihood-limits",
+        FPCA.from_formula("value ~ fpc(date, name) + sex", counts, **options).fit(grid=11),
+    )
     both = data.assign(other=(data["value"] + np.sin(1000 * data["time"])).where(data["subject"] != 1))
     joint = FPCA.from_formula("value + other ~ fpc(date, name) + age", both).fit(grid=11)
     yield "fpca-joint-likelihood-limits", joint
@@ -149,6 +156,8 @@ def answers(name, result, rows):
         return {"eigenvalues": result.eigenvalues, "scores": result.scores, "transform": scores}
     if "wide" in name:
         rows = rows.assign(time=15 * rows["time"])
+    if "counts" in name:
+        rows = rows.assign(value=np.exp(rows["value"] / 2).round())
     if "joint" in name or "response" in name:
         rows = rows.assign(other=rows["value"].where(rows["subject"] == 0))
     found = {"predict": result.predict(rows)}

@@ -11,7 +11,7 @@ from fdastats import storage
 from fdastats.components.estimate import Level
 from fdastats.components.prediction import Scores
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca import hypotheses, levels, prediction
+from fdastats.models.fpca import counts, hypotheses, levels, prediction
 from fdastats.models.fpca.fit import Fit
 
 
@@ -26,17 +26,22 @@ class FittedResults(levels.ScoreResults, storage.Saved, LikelihoodModelResults):
         formula = fit.reader.formula
         prefixes = [f"{value.name} " for value in formula.responses] or [""]
         effects = [prefix + name for prefix in prefixes for name in formula.constant_names]
-        noise = [f"{prefix}Noise Var" for prefix in prefixes]
+        noise = [
+            p + name
+            for p, (_, own) in zip(prefixes, fit.estimate.responses)
+            for name in own.model.family.parameters
+        ]
         own = zip([f"{name} " for name in levels.level_names(fit)[::-1]] or [""], fit.estimate.levels[::-1])
         variances = [f"{prefix}{name} Var" for prefix, level in own for name in levels.component_names(level)]
         self._n_effects, self._n_noise, names = len(effects), len(noise), [*effects, *variances, *noise]
         self._units = np.repeat([1, fit.reader.axis.length, 1], [len(effects), len(variances), len(noise)])
         params = pd.Series(fit.estimate.params * self._units, names)
         super().__init__(
-            model._for_results(names), params, scale=1.0 if formula.responses else params.iloc[-1], use_t=True
+            model._for_results(names), params, scale=float(params.get("Noise Var", 1)), use_t=True
         )
         del self.normalized_cov_params  # statsmodels' None would hide the property
 
+    effect_ratios = counts.effect_ratios
     transform, score_covariances = prediction.transform, prediction.score_covariances
     cov_params, conf_int, t_test = hypotheses.cov_params, hypotheses.conf_int, hypotheses.t_test
     bse, tvalues, pvalues = (
@@ -80,7 +85,7 @@ class FittedResults(levels.ScoreResults, storage.Saved, LikelihoodModelResults):
 
     @property
     def llf(self) -> float:
-        """The Gaussian marginal log-likelihood of the model with the retained components.
+        """The marginal log-likelihood of the model with the retained components.
 
         If some that the data support are left out, that model's noise variance is estimated again.
         """
@@ -94,7 +99,7 @@ class FittedResults(levels.ScoreResults, storage.Saved, LikelihoodModelResults):
     @property
     def df_resid(self) -> int:
         """The degrees of freedom of tests and limits: the subjects, less one and the covariates."""
-        return max(self.n_subjects - 1 - len(self._fit.reader.formula.names), 1)
+        return self._fit.df_resid
 
     @property
     def aic(self) -> float:

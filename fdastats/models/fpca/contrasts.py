@@ -65,6 +65,18 @@ class Contrast:
         """
         return limits_frame(self.estimate, *self._curve.limits(self._fit.points, level(alpha), simultaneous))
 
+    def ratios(self, alpha: float = 0.05, simultaneous: bool = False) -> pd.DataFrame:
+        """The `bands` of a binary or count response as odds or rate ratios, for a given subject.
+
+        Parameters
+        ----------
+        alpha, simultaneous
+            As in `bands`.
+        """
+        if not self._fit.counts:
+            raise ValueError("Effects on a Gaussian response are differences, and not ratios. Use bands().")
+        return np.exp(self.bands(alpha, simultaneous).clip(upper=700))
+
     def average(self, start: Any = None, stop: Any = None, alpha: float = 0.05) -> pd.Series:
         """The difference averaged over a stretch of time.
 
@@ -124,7 +136,7 @@ class Contrast:
         pointwise, stretches = self.bands(alpha), self.stretches(alpha)
         ax = canvas.axes(ax, pointwise.index)
         plots.difference(ax, pointwise, self.bands(alpha, True), stretches, alpha)
-        return plots.titles(ax, self.name, f"difference in {self._fit.reader.value_name}", pointwise.index)
+        return plots.titles(ax, self.name, f"difference in {self._fit.reader.curve_name}", pointwise.index)
 
 
 def _unit_time(fit: Fit, time: Any, name: str) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from fdastats.data.sample import column_of
 from fdastats.models.outliers import outlier_table
 
 if TYPE_CHECKING:
@@ -21,9 +22,11 @@ class Influence:
     ----------
     resid_studentized : Series
         Each reading less what its subject's other visits predict, over the standard deviation of that difference.
+        For a count, the normal score of its mid-p value.
     subject_distance : DataFrame
         By subject: the squared Mahalanobis `distance` of its readings from the population's curve, leaving out
         gross errors; its degrees of freedom `df`; and its chi-square `pvalue`, which assumes Gaussian data.
+        For counts the distance is NaN.
     """
 
     resid_studentized: pd.Series
@@ -39,16 +42,26 @@ def get_influence(self: "FPCAResults") -> Influence:
     """
     study, checks = self._fit.visits("get_influence()"), self._fit.checks
     table = pd.DataFrame(
-        {"distance": checks.distance, "df": study.sample.per_cluster(study.sample.per_subject(checks.trust))},
+        {
+            "distance": np.nan if self._fit.counts else checks.distance,
+            "df": study.sample.per_cluster(study.sample.per_subject(checks.trust)),
+        },
         self._fit.subject_labels,
     )
     table["pvalue"] = stats.chi2.sf(table["distance"], table["df"])
-    return Influence(study.series(checks.studentized, "resid_studentized"), table)
+    return Influence(study.series(self._fit.normal_scores(), "resid_studentized"), table)
 
 
 def noise_sd(self: "FPCAResults") -> pd.Series | None:
     """The noise's standard deviation at each visit, on the index of the rows used. None after `remove_data`."""
-    return self._fit.study and self._fit.study.series(np.sqrt(self._fit.checks.variances), "noise_sd")
+    if (fit := self._fit).study is None:
+        return None
+    if not fit.counts:
+        return fit.study.series(np.sqrt(fit.checks.variances), "noise_sd")
+    linear = np.log(fit.fitted / (1 - fit.fitted * fit.counts.is_binomial)) - column_of(
+        fit.sample.extra, "offset"
+    )
+    return fit.study.series(np.sqrt(fit.counts.moments(fit.sample.extra, linear, 0 * linear)[2]), "noise_sd")
 
 
 def outliers(self: "FPCAResults") -> pd.DataFrame | None:

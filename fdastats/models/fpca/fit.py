@@ -6,20 +6,27 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from fdastats._runtime import threads
 from fdastats._types import Floats, Ints
 from fdastats.components import prediction
 from fdastats.components.checks import Checks
+from fdastats.components.counts import Counts
 from fdastats.components.estimate import Estimate, Options, Uncertainty
 from fdastats.components.prediction import PredictionErrors, Scores
+from fdastats.data.folds import SubjectOrder
 from fdastats.data.labels import clusters_of, joined, observed_positions
-from fdastats.data.sample import Sample
+from fdastats.data.sample import Sample, column_of
 from fdastats.data.study import Reader, Study
+from fdastats.likelihood.fit import LikelihoodEstimate
+from fdastats.likelihood.priors import semivariances
 from fdastats.local_linear import fit as local_linear
 from fdastats.local_linear.weights import Weighting
 from fdastats.models.outliers import warn_of_gross_errors
 from fdastats.report.design import Design
+
+_AVERAGED = 2000  # subjects, whose covariates stand for everyone's
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,16 @@ class Fit:
     inherited: dict[str, Any] = field(default_factory=dict)
 
     # What a saved file holds besides the fields, so that a later release never has to rebuild it.
-    COMPUTED: ClassVar[tuple[str, ...]] = ("design", "uncertainty", "levels", "llf", "local", "n_outliers")
+    COMPUTED: ClassVar[tuple[str, ...]] = (
+        "design",
+        "uncertainty",
+        "levels",
+        "llf",
+        "local",
+        "n_outliers",
+        "overdispersion",
+        "average",
+    )
 
     @classmethod
     def of(
@@ -100,6 +116,10 @@ class Fit:
         return self.labels.unique(0) if self.reader.formula.day else self.labels
 
     @property
+    def df_resid(self) -> int:
+        return max(len(self.subject_labels) - 1 - len(self.reader.formula.names), 1)
+
+    @property
     def points(self) -> Floats:
         """The grid on the unit interval."""
         grid = self.estimate.components.grid
@@ -140,12 +160,71 @@ class Fit:
         with threads(self.n_jobs):
             return prediction.latent_covariances(self.sample, self.estimate.model)
 
+    @property
+    def counts(self) -> Counts | None:
+        """The family, if it is not Gaussian."""
+        return family if isinstance(family := self.estimate.model.family, Counts) else None
+
+    @property
+    def values(self) -> Floats:
+        """The readings, with successes as shares of their trials."""
+        return self.sample.value / column_of(self.sample.extra, "trials")
+
     @cached_property
     def fitted(self) -> Floats:
-        """Each subject's curve at its visits."""
-        sample = self.sample
+        """Each subject's curve at its visits, on the scale of the `values`."""
+        sample, subject = self.sample, self.sample.per_row(self.positions)
         with threads(self.n_jobs):
-            return self.curves_at(sample.time, sample.covariates, sample.per_row(self.positions), self.scores)
+            curves = self.curves_at(sample.time, sample.covariates, subject, self.scores)
+            if self.counts is None:
+                return curves
+            variances = prediction.curve_variances(
+                self.estimate.model, sample.time, subject, self.whole.covariances
+            )
+        return self.counts.expected(curves + column_of(sample.extra, "offset"), variances)
+
+    @cached_property
+    def average(self) -> Floats | None:
+        """A count's expectation on the grid, over the subjects' scores and their first visits' covariates."""
+        if self.counts is None:
+            return None
+        sample, model, between = (
+            self.sample,
+            self.estimate.model,
+            self.estimate.components.variance(self.points),
+        )
+        chosen = SubjectOrder.of(sample).spread(_AVERAGED)
+        kinds, which = np.unique(sample.covariates[sample.starts[chosen]], axis=0, return_inverse=True)
+        curves = np.concatenate([model.fixed.curve(1, x - model.covariate_means)(self.points) for x in kinds])
+        expected = self.counts.expected(curves, np.tile(between, len(kinds))).reshape(len(kinds), -1)
+        return np.average(expected, 0, np.bincount(which.ravel(), sample.weights[chosen]))
+
+    def normal_scores(self, within: Floats | float = 0.5) -> Floats:
+        """Each reading's place in what its subject's other visits predict, so far `within` a count's probability."""
+        if self.counts is None:
+            return self.checks.studentized
+        return self.counts.normal_scores(
+            self.sample.value, self.sample.extra, self.checks.expected, self.checks.spread, within
+        )
+
+    @cached_property
+    def overdispersion(self) -> tuple[float, float] | None:
+        """Pearson's ratio, and its p-value."""
+        if self.counts is None or (
+            self.counts.is_binomial and np.max(column_of(self.sample.extra, "trials")) == 1
+        ):
+            return None
+        assert isinstance(self.estimate, LikelihoodEstimate)
+        sample, checks, serial = self.sample, self.checks, self.estimate.covariance.levels[0].serial
+        rough = np.minimum(serial.values @ semivariances(serial.kinds, sample.mean_gap), checks.spread)
+        expected = self.counts.moments(sample.extra, checks.expected, checks.spread)[0]
+        variances = self.counts.moments(sample.extra, checks.expected, checks.spread - rough)[1:]
+        excess = sample.row_weights * ((self.values - expected) ** 2 / (sum(variances) + 1e-300) - 1)
+        totals = sample.per_cluster(sample.per_subject(excess))
+        z = totals.sum() / np.sqrt(len(totals) * totals.var() + 1e-300)
+        return float(1 + totals.sum() / (sample.visits @ sample.weights)), float(
+            stats.t.sf(z, len(totals) - 1)
+        )
 
     @cached_property
     def checks(self) -> Checks:
@@ -166,6 +245,8 @@ class Fit:
         if isinstance(self.estimate, local_linear.LocalEstimate):
             return None
         study, options = self.visits("local_linear"), replace(self.options, n_components=None)
+        if self.counts or self.reader.formula.sampling or self.reader.formula.outcomes[0].given:
+            return "It is for a Gaussian response without weights."
         if obstacle := local_linear.obstacle(study.sample):
             return obstacle
         with threads(self.n_jobs):

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from statsmodels.regression.linear_model import PredictionResults
 
 from fdastats import storage
 from fdastats._options import level, one_of, table_fits
@@ -225,15 +224,14 @@ class JointResults(FittedResults):
         DataFrame
             A column for each response.
         """
-        found = prediction.predicted(
-            self._fit, self._fit.responses, exog, observed, which, with_variance=False
+        rows, found = prediction.predicted(
+            self._fit, self._fit.responses, exog, observed, which, with_limits=False
         )
-        table = np.column_stack([found[0].spread(values) for values, _, _ in found[1]])
-        return pd.DataFrame(table, found[0].index, self.responses)
+        return pd.DataFrame(np.column_stack(found), rows.index, self.responses)
 
     def get_prediction(
         self, exog: Any = None, observed: Any = None, which: str = "subject"
-    ) -> dict[str, PredictionResults]:
+    ) -> dict[str, Any]:
         """`predict` with limits, by response.
 
         Parameters
@@ -241,13 +239,10 @@ class JointResults(FittedResults):
         exog, observed, which
             As in `FPCAResults.get_prediction`.
         """
-        rows, found = prediction.predicted(
-            self._fit, self._fit.responses, exog, observed, which, with_variance=True
-        )
-        return {
-            name: prediction.with_limits(own, rows, *its)
-            for (name, own), its in zip(self._responses.items(), found)
-        }
+        found = prediction.predicted(self._fit, self._fit.responses, exog, observed, which, with_limits=True)[
+            1
+        ]
+        return dict(zip(self.responses, found))
 
 
 class ResponseResults(FPCAResults):

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fdastats.models.fpca.summary import components_section, effects_section, parameter_table, rank_rule
+from fdastats.models.fpca.summary import (
+    components_section,
+    effects_section,
+    family_notes,
+    parameter_table,
+    rank_rule,
+)
 from fdastats.report import canvas, plots
 from fdastats.report.design import show_times
 from fdastats.report.summary import Section, Summary
@@ -50,7 +56,7 @@ def summary(
     sections = [
         Section.facts("Design", facts, ".2f"),
         Section("Responses", described),
-        *effects_section(self, table),
+        *effects_section(self, table, alpha),
     ]
     if len(self.effect_tests):
         tests = self.effect_tests.set_axis(self.effect_tests.index.map(" ".join))
@@ -64,8 +70,8 @@ def summary(
     sections.append(
         Section("Correlations at one time", _correlations(self), {"curves": ".2f", "noise": ".2f"})
     )
-    noise = table.iloc[-len(self.responses) :].rename(columns={"coef": "sigma2"}).set_axis(self.responses)
-    sections.append(Section("Noise variance", noise))
+    if len(noise := table.iloc[first + self.n_components :]):
+        sections.append(Section("Noise variance", noise.rename(lambda name: name.removesuffix(" Noise Var"))))
     if self.rates is not None:
         sections.append(
             Section("Rate bounds of the local-linear estimator", self.rates["total"].unstack(sort=False))
@@ -96,6 +102,7 @@ def _notes(self: "JointResults") -> list[str]:
         self._fit,
         [] if self.converged else ["The fit did not converge, so the estimates may be poor."],
     )
+    notes += [note for name in self.responses for note in family_notes(self.response(name))]
     if fit.estimate.length is not None:
         notes.append(
             "Each response's curves count as a variance of 1, so the eigenvalues add up to the number of responses."

@@ -27,6 +27,7 @@ from fdastats.models.fpca.results import FPCAResults
 from fdastats.models.options import read_bandwidth, read_grid, read_n_components, read_weighting
 from fdastats.report.estimators import rates_table
 
+_OF_ROWS = ("family", "trials", "exposure", "offset", "sampling_weights", "var_weights")
 _METHODS = ("likelihood", "local-linear")
 _LOCAL_DEFAULTS: dict[str, Any] = {
     "weighting": "optimal",
@@ -62,6 +63,17 @@ class FPCA(CurveModel):
         Put time on a circle of this length. It starts at 0, at midnight on a Monday, or where `domain` does.
     day : array_like, optional
         Labels that tell a subject's several curves apart, such as days or sessions.
+    family : statsmodels family, optional
+        Binomial, Poisson or NegativeBinomial, with its default link. A negative binomial's dispersion is estimated.
+        With several responses, this and the next three may be dicts by response, as may `var_weights`.
+    trials : array_like or int, optional
+        The tries of which a Binomial response counts the successes.
+    exposure, offset : array_like, optional
+        What a count's expectation is proportional to; a known term of the linear predictor.
+    sampling_weights : array_like, optional
+        A survey's weight for each subject, the same in all its rows. Standard errors are then design-based.
+    var_weights : array_like, optional
+        Each Gaussian reading's relative precision, such as the number of measurements that it averages.
 
     See Also
     --------
@@ -89,8 +101,17 @@ class FPCA(CurveModel):
         varying: Any = None,
         period: Any = None,
         day: Any = None,
+        *,
+        family: Any = None,
+        trials: Any = None,
+        exposure: Any = None,
+        offset: Any = None,
+        sampling_weights: Any = None,
+        var_weights: Any = None,
     ) -> None:
-        self._read(*tables.from_arrays(endog, time, subject, exog, varying, period, day), missing, domain)
+        of_rows = dict(zip(_OF_ROWS, (family, trials, exposure, offset, sampling_weights, var_weights)))
+        plain = tables.from_arrays(endog, time, subject, exog, varying, period, day)
+        self._read(*tables.with_options(*plain, of_rows), missing, domain)
 
     @classmethod
     def from_formula(
@@ -101,6 +122,13 @@ class FPCA(CurveModel):
         missing: str = "drop",
         domain: Any = None,
         eval_env: Any = None,
+        *,
+        family: Any = None,
+        trials: Any = None,
+        exposure: Any = None,
+        offset: Any = None,
+        sampling_weights: Any = None,
+        var_weights: Any = None,
     ) -> Self:
         """Make the model from a formula and a long table, with one row per visit.
 
@@ -118,8 +146,11 @@ class FPCA(CurveModel):
             As in `FPCA`.
         eval_env : int, dict or patsy.EvalEnvironment, optional
             Where the formula finds names that are not columns. By default, in the caller.
+        family, trials, exposure, offset, sampling_weights, var_weights
+            As in `FPCA`. The last five may also be the names of columns.
         """
-        return cls._from_formula(formula, data, subset, eval_env, missing=missing, domain=domain)
+        of_rows = dict(zip(_OF_ROWS, (family, trials, exposure, offset, sampling_weights, var_weights)))
+        return cls._from_formula(formula, data, subset, eval_env, of_rows, missing=missing, domain=domain)
 
     @classmethod
     def from_wide(
@@ -130,6 +161,13 @@ class FPCA(CurveModel):
         varying: Any = None,
         period: Any = None,
         nested: bool = False,
+        *,
+        family: Any = None,
+        trials: Any = None,
+        exposure: Any = None,
+        offset: Any = None,
+        sampling_weights: Any = None,
+        var_weights: Any = None,
     ) -> Self:
         """Make the model from a table of subjects by times, with NaN where a subject was not seen.
 
@@ -143,8 +181,11 @@ class FPCA(CurveModel):
             As in `FPCA`, but with one row per subject. A pandas object is matched by its index.
         nested : bool
             Whether the rows are curves within subjects, with an index of (subject, day).
+        family, trials, exposure, offset, sampling_weights, var_weights
+            As in `FPCA`. The last five have an entry for each subject, or are tables of subjects by times.
         """
-        return cls._from_wide(tables.Wide.read(frame, nested), exog, varying, period, domain=domain)
+        of_rows = dict(zip(_OF_ROWS, (family, trials, exposure, offset, sampling_weights, var_weights)))
+        return cls._from_wide(tables.Wide.read(frame, nested), exog, varying, period, of_rows, domain=domain)
 
     def _prepare(self, study: Study, frame: pd.DataFrame, **options: Any) -> None:
         check_sample(study.sample, self._reader)
@@ -242,15 +283,23 @@ class FPCA(CurveModel):
         options = Options(read_n_components(n_components), unit_grid, score_method)
         terms = list(self._reader.formula.structure.values())
 
-        def alone(sample: Sample, options: Options) -> likelihood.LikelihoodEstimate:
+        def alone(sample: Sample, options: Options, which: int = 0) -> likelihood.LikelihoodEstimate:
             return likelihood.fit(
-                sample, options, terms, axis.cyclic, robust is None or bool(robust), changing_noise
+                sample,
+                options,
+                terms,
+                axis.cyclic,
+                robust is None or bool(robust),
+                changing_noise,
+                self._reader.formula.outcomes[which].family,
             )
 
         with threads(n_jobs):
             if responses := range(len(self._reader.formula.responses)):
                 one_of("With several responses, score_method", score_method, ["conditional"])
-                separate = [alone(study.sample.of_response(r)[0], Options(grid=unit_grid)) for r in responses]
+                separate = [
+                    alone(study.sample.of_response(r)[0], Options(grid=unit_grid), r) for r in responses
+                ]
                 together = joint.fit(study.sample, separate, options, axis.length if standardize else None)
                 return JointResults(self, JointFit.of(self._reader, study, options, together, times, n_jobs))
             estimate = (

@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 
 from fdastats._options import is_count, one_of
+from fdastats._types import Floats
 from fdastats.data.columns import positions_of
+from fdastats.data.sample import column_of
 from fdastats.local_linear.binning import bin_pairs
+from fdastats.models.fpca.fit import Fit
 from fdastats.report import canvas, groups, plots
 from fdastats.report.limits import symmetric_limits
 
@@ -32,11 +35,23 @@ def plot(self: "FPCAResults", ax: Any = None) -> Any:
 def plot_mean(self: "FPCAResults", ax: Any = None, alpha: float = 0.05, simultaneous: bool = False) -> Any:
     """The mean curve with its band at level 1 - `alpha`, pointwise or `simultaneous`, over the visits."""
     ax, kind = canvas.axes(ax, self.grid), "simultaneous" if simultaneous else "pointwise"
-    handles = plots.band(ax, self.bands("mean", alpha, simultaneous), alpha=0.35)
-    entries = dict(zip(["mean", f"{100 * (1 - alpha):g}% {kind} band"], handles))
+    handles = plots.band(ax, _as_response(self._fit, self.bands("mean", alpha, simultaneous)), alpha=0.35)
+    entries = dict(
+        zip(
+            ["typical subject" if self._fit.counts else "mean", f"{100 * (1 - alpha):g}% {kind} band"],
+            handles,
+        )
+    )
+    if self._fit.counts:
+        entries["average"] = plots.dashed(ax, self.population_curves["average"])
     if study := self._fit.study:
         times, is_gross = self._fit.reader.axis.unit_times(study.sample.time), self._fit.checks.trust < 1
-        entries |= plots.readings(ax, times, study.sample.value, is_gross)
+        if self._fit.counts:  # single readings would show little but the values that they can take
+            entries["observed"] = plots.averages(
+                ax, times, study.sample.time, _rates(self._fit), study.sample.row_weights
+            )
+        else:
+            entries |= plots.readings(ax, times, study.sample.value, is_gross)
     canvas.legend(ax, list(entries.values()), list(entries), above=True)
     return plots.titles(ax, "Mean", self._fit.reader.value_name, self.grid)
 
@@ -69,7 +84,7 @@ def plot_groups(self: "FPCAResults", ax: Any = None, by: str | None = None, alph
         return self.plot_mean(ax, alpha)
     curves, ax = self.group_curves(by, alpha), canvas.axes(ax, self.grid)
     groups = curves.groupby(level=0, sort=False)
-    plots.bands(ax, {group: limits.droplevel(0) for group, limits in groups})
+    plots.bands(ax, {group: _as_response(self._fit, limits.droplevel(0)) for group, limits in groups})
     return plots.titles(ax, f"Mean by {curves.index.names[0]}", self._fit.reader.value_name, self.grid)
 
 
@@ -97,7 +112,8 @@ def plot_modes(self: "ComponentResults", ax: Any = None, component: str | int = 
         plots.nothing_to_show(ax, _NO_COMPONENTS)
         return plots.titles(ax, "Mode of variation", self._fit.reader.value_name, self.grid)
     name = _component(self, component)
-    plots.modes(ax, self.mean, 2 * np.sqrt(self.eigenvalues[name]) * self.eigenfunctions[name], "2 SD")
+    shift = 2 * np.sqrt(self.eigenvalues[name]) * self.eigenfunctions[name]
+    plots.modes(ax, [_as_response(self._fit, self.mean + sign * shift) for sign in (1, 0, -1)], "2 SD")
     return plots.titles(
         ax, f"Mode of variation: {_with_share(self, name)}", self._fit.reader.value_name, self.grid
     )
@@ -112,13 +128,13 @@ def plot_scree(self: "ScoreResults", ax: Any = None) -> Any:
 
 def plot_covariance(self: "ComponentResults", ax: Any = None) -> Any:
     """The covariance surface."""
-    plots.surface(ax := canvas.axes(ax), self.covariance, f"covariance of {self._fit.reader.value_name}")
+    plots.surface(ax := canvas.axes(ax), self.covariance, f"covariance of {self._fit.reader.curve_name}")
     return plots.titles(ax, "Covariance")
 
 
 def plot_correlation(self: "ComponentResults", ax: Any = None) -> Any:
     """The correlation surface of the retained components."""
-    plots.surface(ax := canvas.axes(ax), self.correlation, f"correlation of {self._fit.reader.value_name}", 1)
+    plots.surface(ax := canvas.axes(ax), self.correlation, f"correlation of {self._fit.reader.curve_name}", 1)
     return plots.titles(ax, "Correlation")
 
 
@@ -151,7 +167,7 @@ def plot_curves(
     if by is not None:
         every = slice(None, None, 1 + (len(fit.labels) - 1) // 200)
         chosen = self.curves().iloc[every if subjects is None else positions_of(fit.labels, subjects)]
-        groups.lines(ax, chosen, groups.read_groups(by, fit.labels, fit.whole.study))
+        groups.lines(ax, _as_response(fit, chosen), groups.read_groups(by, fit.labels, fit.whole.study))
         return plots.titles(ax, *labels)
     sample, unit, row = fit.visits("plot_curves()").sample, fit.points, np.zeros(len(fit.points), np.intp)
     first_score = fit.scores.reported[:, 0] if self.n_components else np.arange(len(fit.labels))
@@ -167,8 +183,8 @@ def plot_curves(
             pd.Series(curve, self.grid), np.sqrt(variance), self.df_resid, alpha
         )
         rows = sample.per_row(fit.positions == position)
-        drawn.append((sample.time[rows], sample.value[rows], fit.checks.trust[rows] < 1, canvas.colour(k)))
-    plots.bands(ax, limits)
+        drawn.append((sample.time[rows], _rates(fit)[rows], fit.checks.trust[rows] < 1, canvas.colour(k)))
+    plots.bands(ax, {label: _as_response(fit, own) for label, own in limits.items()})
     for time, value, is_gross, shade in sorted(drawn, key=lambda entry: entry[2].any()):
         plots.readings(ax, fit.reader.axis.unit_times(time), value, is_gross, shade, faint=len(time) > 100)
     return plots.titles(ax, *labels)
@@ -219,10 +235,32 @@ def plot_cv(self: "FPCAResults", ax: Any = None) -> Any:
 
 
 def plot_residuals(self: "FPCAResults", ax: Any = None) -> Any:
-    """The residuals against time, with gross errors marked."""
+    """The residuals against time, with gross errors marked. For counts, the `quantile_residuals`."""
     fit, sample = self._fit, self._fit.visits("plot_residuals()").sample
     times, is_gross = fit.reader.axis.unit_times(sample.time), fit.checks.trust < 1
+    if fit.counts:
+        plots.residuals(
+            ax := canvas.axes(ax),
+            times,
+            fit.normal_scores(np.random.default_rng(0).uniform(size=len(times))),
+            "",
+        )
+        return plots.titles(ax, "Residuals", "quantile residual")
     return plots.residuals(canvas.axes(ax), times, sample.value - fit.fitted, fit.reader.value_name, is_gross)
+
+
+def _as_response(fit: Fit, curves: Any) -> Any:
+    """Labelled curves on the response's scale."""
+    return 0 * curves + fit.counts.inverse_link(curves.to_numpy()) if fit.counts else curves
+
+
+def _rates(fit: Fit) -> Floats:
+    """The readings, as shares of their trials or for an exposure of 1."""
+    return (
+        fit.values
+        if not fit.counts or fit.counts.is_binomial
+        else fit.values / np.exp(column_of(fit.sample.extra, "offset"))
+    )
 
 
 def _groups(self: "ScoreResults", by: Any) -> pd.Series:

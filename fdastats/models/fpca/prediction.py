@@ -12,8 +12,10 @@ from fdastats._runtime import threads
 from fdastats._types import Floats
 from fdastats.basis.curves import Curves
 from fdastats.basis.splines import BSpline, interpolant
-from fdastats.components.prediction import latent_covariances
+from fdastats.components.prediction import curve_variances, latent_covariances
+from fdastats.data.sample import column_of
 from fdastats.data.study import Rows
+from fdastats.models.fpca import counts
 from fdastats.models.fpca.fit import Fit
 
 if TYPE_CHECKING:
@@ -40,7 +42,7 @@ def curves(self: "FPCAResults", times: Any = None, derivative: int = 0) -> pd.Da
     if derivative:
         return self.to_curves()(self.grid if times is None else times, derivative)
     index, numbers = (self.grid, fit.times) if times is None else axis.requested(times)
-    table_fits("The curves", self.n_subjects, len(index))
+    table_fits("The curves", len(fit.labels), len(index))
     return pd.DataFrame(_curves(fit, axis.to_unit(numbers)), fit.labels, index, copy=False)
 
 
@@ -50,7 +52,7 @@ def to_curves(self: "FPCAResults") -> Curves:
     A likelihood fit gives its own splines, and a local-linear one cubic splines through its grid.
     """
     fit, axis, fitted = self._fit, self._fit.reader.axis, self._fit.estimate.model.mean.basis.opened()
-    table_fits("The curves", self.n_subjects, len(fitted))
+    table_fits("The curves", len(fit.labels), len(fitted))
     if fitted.order == 4:  # the mean's basis holds the eigenfunctions too
         basis = BSpline(breaks=axis.from_unit(np.array(fitted.breaks)).tolist())
         coefficients = fitted.from_sites @ _curves(fit, fitted.sites).T
@@ -131,8 +133,10 @@ def predict(self: "FPCAResults", exog: Any = None, observed: Any = None, which: 
     observed : DataFrame, optional
         The visits of new subjects. For a known subject they replace those of the fit; if nested,
         those of the same days. A day with no visits, or rows with no day column, get the subject's usual curve.
-    which : {'subject', 'mean'}
-        Each subject's own curve, or the population's, which needs no subject column.
+    which : {'subject', 'mean', 'typical'}
+        Each subject's own curve, or the population's, which needs no subject column. For binary and count responses
+        each is an expectation on the response's scale: given the subject's visits, averaged over subjects, or for a
+        typical subject whose scores are zero.
 
     Returns
     -------
@@ -140,50 +144,60 @@ def predict(self: "FPCAResults", exog: Any = None, observed: Any = None, which: 
         On the index of `exog`. Incomplete rows are NaN, and so, with a warning, are rows outside
         the domain.
     """
-    rows, ((values, _, _),) = predicted(self._fit, [self._fit], exog, observed, which, with_variance=False)
-    return pd.Series(rows.spread(values), rows.index)
+    rows, (values,) = predicted(self._fit, [self._fit], exog, observed, which, with_limits=False)
+    return pd.Series(values, rows.index)
 
 
 def get_prediction(
     self: "FPCAResults", exog: Any = None, observed: Any = None, which: str = "subject"
-) -> PredictionResults:
+) -> PredictionResults | counts.CountPrediction:
     """`predict` with limits, for the curve (`mean_ci`) and for a new reading (`obs_ci`).
 
     The limits allow for the scores' uncertainty, the components that were not retained and the
     error of the fitted curves. With ``which="mean"``, the new reading is a new subject's.
 
+    Parameters
+    ----------
+    exog, observed, which
+        As in `predict`.
+
     Returns
     -------
-    PredictionResults
+    PredictionResults or CountPrediction
         Its ``summary_frame(alpha)`` has the columns of OLS's.
     """
-    rows, (columns,) = predicted(self._fit, [self._fit], exog, observed, which, with_variance=True)
-    return with_limits(self, rows, *columns)
-
-
-def with_limits(self: "FPCAResults", rows: Rows, *columns: Floats) -> PredictionResults:
-    values, variance, noise = map(rows.spread, columns)
-    return PredictionResults(values, variance, noise, self.df_resid, "t", rows.index)
+    return predicted(self._fit, [self._fit], exog, observed, which, with_limits=True)[1][0]
 
 
 def predicted(
-    fit: Fit, responses: Sequence[Fit], exog: Any, observed: Any, which: str, with_variance: bool
-) -> tuple[Rows, list[tuple[Any, Any, Any]]]:
-    """The rows read; and each response's predictions and, on request, the variances of the curve and the noise."""
-    own = one_of("which", which, ["subject", "mean"]) == "subject"
+    fit: Fit, responses: Sequence[Fit], exog: Any, observed: Any, which: str, with_limits: bool
+) -> tuple[Rows, list[Any]]:
+    """The rows read, and each response's predictions for all rows: as an array, or `with_limits`."""
+    own = one_of("which", which, ["subject", "mean", "typical"]) == "subject"
     if observed is not None and not own:
-        raise ValueError("which='mean' does not depend on anyone's visits. Leave out observed=.")
+        raise ValueError(f"which={which!r} does not depend on anyone's visits. Leave out observed=.")
 
-    def of_response(fit: Fit) -> tuple[Any, Any, Any]:
-        at, model = (rows.time, rows.covariates), fit.estimate.model
-        values = fit.curves_at(*at, rows.codes, scores) if own else model.population(*at)
-        if not with_variance:
-            return values, None, None
-        if own:
-            variance = fit.errors.of_subjects(*at, rows.codes, scores, covariances)
-            return values, variance, model.noise_variance(rows.time, values)
-        noise = model.family.variance(rows.time) + fit.errors.between_subjects(rows.time)
-        return values, fit.errors.of_population(*at), noise
+    def of_response(fit: Fit, rows: Rows) -> Any:
+        at, model, family = (rows.time, rows.covariates), fit.estimate.model, fit.counts
+        linear = fit.curves_at(*at, rows.codes, scores) if own else model.population(*at)
+        if not family and not with_limits:
+            return rows.spread(linear)
+        between = fit.estimate.components.variance(rows.time) if which == "mean" else np.zeros(len(linear))
+        error = np.zeros(len(linear))
+        if with_limits:
+            error = (
+                fit.errors.of_subjects(*at, rows.codes, scores, covariances)
+                if own
+                else fit.errors.of_population(*at)
+            )
+        if family:
+            averaged = curve_variances(model, rows.time, rows.codes, covariances) if own else between
+            error += counts.error_of_average(fit, linear, between) if with_limits else 0
+            found = counts.CountPrediction(family, rows, linear, averaged, error, between, fit.df_resid)
+            return found if with_limits else found.predicted_mean
+        noise = model.noise_variance(rows.time, linear) if own else model.family.variance(rows.time)
+        columns = linear, error, noise / column_of(rows.extra, "precision") + between
+        return PredictionResults(*map(rows.spread, columns), fit.df_resid, "t", rows.index)
 
     with threads(fit.n_jobs):
         if exog is None and observed is None:
@@ -191,5 +205,7 @@ def predicted(
         else:
             rows = fit.reader.rows(observed if exog is None else exog, with_subject=own)
         if own:
-            scores, covariances = fit.whole.subjects(rows.labels, observed, with_variance)
-        return rows, list(map(of_response, responses))
+            scores, covariances = fit.whole.subjects(
+                rows.labels, observed, with_limits or any(x.counts for x in responses)
+            )
+        return rows, [of_response(x, rows.of_response(r)) for r, x in enumerate(responses)]

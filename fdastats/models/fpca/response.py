@@ -57,7 +57,15 @@ class ResponseFit(Fit):
     joint: JointFit = field(kw_only=True)
     which: int = field(kw_only=True)
 
-    COMPUTED: ClassVar[tuple[str, ...]] = ("design", "levels", "local", "n_outliers", "subject_labels")
+    COMPUTED: ClassVar[tuple[str, ...]] = (
+        "design",
+        "levels",
+        "local",
+        "n_outliers",
+        "overdispersion",
+        "average",
+        "subject_labels",
+    )
 
     @property
     def whole(self) -> Fit:
@@ -67,9 +75,11 @@ class ResponseFit(Fit):
     def share_of_whole(self) -> tuple[slice, slice | Ints]:
         own, count = len(self.estimate.model.effects), len(self.joint.responses)
         last = count * own + self.estimate.retained
-        return slice(self.which, self.which + 1), np.r_[
-            self.which * own + np.arange(own), count * own : last, last + self.which
+        noises = np.cumsum([last, *(len(x.family.parameters) for x in self.joint.estimate.model.responses)])
+        parameters = np.r_[
+            self.which * own + np.arange(own), count * own : last, noises[self.which] : noises[self.which + 1]
         ]
+        return slice(self.which, self.which + 1), parameters
 
     @property
     def weight(self) -> float:

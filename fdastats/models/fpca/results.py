@@ -2,12 +2,14 @@
 
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from fdastats import storage
 from fdastats._options import one_of
 from fdastats.models.fpca import (
     contrasts,
+    counts,
     diagnostics,
     hypotheses,
     inference,
@@ -44,7 +46,15 @@ class FPCAResults(levels.ComponentResults, FittedResults):
 
     level, icc, icc_limits = levels.level, property(levels.icc), levels.icc_limits
 
-    summary = summary.summary
+    summary, quantile_residuals = summary.summary, counts.quantile_residuals
+    resid_pearson, resid_deviance = (
+        cached_property(counts.resid_pearson),
+        cached_property(counts.resid_deviance),
+    )
+    population_curves, overdispersion = (
+        cached_property(counts.population_curves),
+        property(counts.overdispersion),
+    )
 
     outliers, noise_sd = cached_property(diagnostics.outliers), cached_property(diagnostics.noise_sd)
     get_influence = diagnostics.get_influence
@@ -60,8 +70,8 @@ class FPCAResults(levels.ComponentResults, FittedResults):
 
     @property
     def sigma2(self) -> float:
-        """The noise variance in use: the `likelihood` entry of `sigma2_estimates`."""
-        return float(self._fit.estimate.model.family.sigma2)
+        """The noise variance in use: the `likelihood` entry of `sigma2_estimates`. NaN unless Gaussian."""
+        return np.nan if self._fit.counts else float(self._fit.estimate.model.family.sigma2)
 
     @cached_property
     def fittedvalues(self) -> pd.Series | None:
@@ -71,7 +81,7 @@ class FPCAResults(levels.ComponentResults, FittedResults):
     @cached_property
     def resid(self) -> pd.Series | None:
         """The values less `fittedvalues`. None after `remove_data`."""
-        return self._fit.study and self._fit.study.series(self._fit.sample.value - self._fit.fitted)
+        return self._fit.study and self._fit.study.series(self._fit.values - self._fit.fitted)
 
     def response(self, name: str) -> "FPCAResults":
         """These results, if `name` is their response. See `JointResults.response`."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _LISTED = 4, 8  # components that are always listed, and at most
 _MATTERS = 0.01  # the share of variance that lists one in between
+_OVERDISPERSED = 1.1  # a Pearson's ratio that is worth a warning
 _IN_USE = "likelihood (in use)"
 
 
@@ -53,7 +54,8 @@ def summary(
     fit, estimate, first = self._fit, self._fit.estimate, self._n_effects
     if isinstance(estimate, LikelihoodEstimate):
         method_facts, method_sections, notes = estimators.of_likelihood(fit.reader.axis, fit.design, estimate)
-        method_facts["Gross errors"] = fit.n_outliers if estimate.model.family.gross else "not sought"
+        if not fit.counts:
+            method_facts["Gross errors"] = fit.n_outliers if estimate.model.family.gross else "not sought"
         notes += _comparison_notes(self)
         if local := paper.estimate_of(fit):
             rates, rate_notes = estimators.rate_section(
@@ -78,7 +80,7 @@ def summary(
 
     table = parameter_table(self, alpha)
     limit_names = list(table.columns[2:])
-    sections += effects_section(self, table)
+    sections += effects_section(self, table, alpha)
     if fit.estimate.model.varying:
         sections += _varying(self, alpha, limit_names)
         notes = [*_stretch_notes(self, alpha), *notes]
@@ -96,12 +98,10 @@ def summary(
         sections.append(
             Section("Intraclass correlation", shown.to_frame().T, dict.fromkeys(shown.index, ".3f"))
         )
-    others = self.sigma2_estimates.drop("likelihood")
-    others = others if self.method == "local-linear" else others.add_suffix(" (local-linear)")
-    noise = table.iloc[-1:].rename(columns={"coef": "sigma2"}).set_axis([_IN_USE])
-    sections += [Section("Noise variance", pd.concat([noise, others.to_frame()])), *method_sections]
-
-    report = Summary("Functional Principal Component Analysis", sections, _data_notes(self) + notes)
+    sections += [*_noise(self, table.iloc[first:]), *method_sections]
+    report = Summary(
+        "Functional Principal Component Analysis", sections, family_notes(self) + _data_notes(self) + notes
+    )
     chosen = term_names(xname, fit.reader.formula.names, [*self.eigenvalues.index, _IN_USE])
     shown = {term for section in sections for term in section.terms()}
     chosen = {old: new for old, new in chosen.items() if old in shown}
@@ -110,21 +110,55 @@ def summary(
     )
 
 
+def _noise(self: "FPCAResults", table: pd.DataFrame) -> list[Section]:
+    if self._fit.counts:
+        return [Section("Dispersion", table)] if len(table) else []
+    others = self.sigma2_estimates.drop("likelihood")
+    others = others if self.method == "local-linear" else others.add_suffix(" (local-linear)")
+    noise = table.rename(columns={"coef": "sigma2"}).set_axis([_IN_USE])
+    return [Section("Noise variance", pd.concat([noise, others.to_frame()]))]
+
+
+def family_notes(self: "FPCAResults") -> list[str]:
+    """On the response's scale, and on whether its family suits it."""
+    fit, name, notes = self._fit, self._fit.reader.value_name, []
+    if not fit.counts:
+        advice = f"{name} is only 0 and 1, but was fitted as Gaussian. Give family=sm.families.Binomial()."
+        return [advice] * fit.design.is_binary
+    labels = fit.reader.formula.outcomes[0].labels
+    event = f" being {labels[1]!r}" if labels else ""
+    notes.append(
+        f"Curves, effects and components are of the {fit.reader.curve_name}{event}, for a given subject."
+    )
+    if fit.overdispersion:
+        ratio, pvalue = fit.overdispersion
+        is_over = pvalue < 0.05 and ratio > _OVERDISPERSED
+        verdict = "scatters more than its family allows" if is_over else "shows no overdispersion to speak of"
+        notes.append(f"{name} {verdict}: Pearson's ratio is {ratio:.2f} (p {show(pvalue, 'p')}).")
+        notes[-1] += " Try family=sm.families.NegativeBinomial()." * (
+            is_over and fit.counts.name == "Poisson"
+        )
+    return notes
+
+
 def parameter_table(self: "FittedResults", alpha: float) -> pd.DataFrame:
     limits = self.conf_int(level(alpha)).set_axis([f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"], axis=1)
     return pd.DataFrame({"coef": self.params, "std err": self.bse}).join(limits)
 
 
-def effects_section(self: "FittedResults", table: pd.DataFrame) -> list[Section]:
+def effects_section(self: "FittedResults", table: pd.DataFrame, alpha: float) -> list[Section]:
     """That of the constant effects, if there are any."""
     table = table.iloc[: self._n_effects]
     tests = pd.DataFrame({"t": self.tvalues, "df": self.df_effects, "P>|t|": self.pvalues}).loc[table.index]
     effects = pd.concat([table.iloc[:, :2], tests, table.iloc[:, 2:]], axis=1)
     if not self.use_t:
         effects = effects.drop(columns="df").rename(columns={"t": "z", "P>|t|": "P>|z|"})
-    return (
-        [Section("Covariate effects", effects, {"t": ".2f", "z": ".2f", "df": ".0f"})] if len(table) else []
-    )
+    sections = [Section("Covariate effects", effects, {"t": ".2f", "z": ".2f", "df": ".0f"})]
+    families = {own.family for own in self._fit.reader.formula.outcomes} - {"Gaussian"}
+    if kinds := sorted({"odds" if family == "Binomial" else "rate" for family in families}):
+        ratios = self.effect_ratios(alpha).set_axis(["ratio", *table.columns[2:]], axis=1)
+        sections.append(Section(f"{' and '.join(kinds).capitalize()} ratios", ratios))
+    return sections if len(table) else []
 
 
 def rank_rule(asked: Any) -> str:
@@ -209,7 +243,7 @@ def _data_notes(self: "FPCAResults") -> list[str]:
     if schedule := fit.design.schedule:
         times = show_times(fit.reader.axis, schedule)
         notes.append(f"Visits fall on {len(schedule)} times ({times}). Values between them are interpolated.")
-    if fit.uncertainty.unidentified > self.sigma2 / 2:
+    if np.any(fit.uncertainty.unidentified > self.sigma2 / 2):
         notes.append(
             "So few visits cannot tell the noise from a further component. The limits allow for both."
         )

@@ -1,0 +1,3 @@
+from fdastats._types import Floats
+
+def tilted(count: Floats, trials: Floats, mean: Floats, variance: Floats) -> Floats: ...

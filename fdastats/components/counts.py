@@ -1,0 +1,243 @@
+"""Binary and count readings: their distributions, and the Gaussian readings that stand in for them.
+
+By expectation propagation, each reading is replaced by a site: a working value and a precision that give its
+subject's curve the posterior mean and variance that the reading itself would. All that serves Gaussian
+readings then serves these. A sample's `trials` and `offset` are among its extra columns.
+"""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from fdastats._types import Floats
+from fdastats.components import _sites
+from fdastats.components.family import Gaussian, Readings
+from fdastats.data.sample import Sample, column_of
+
+Extra = dict[str, Floats]
+
+ALPHAS = 1e-4, 100.0  # the least and the greatest dispersion
+_LEAST_PRECISION, _LEAST_VARIANCE = 1e-6, 1e-7
+_MOST_SWEEPS, _SETTLED = 100, 1e-4  # the largest change of a posterior mean, in standard deviations
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+_WEIGHTS /= _WEIGHTS.sum()
+_SCORE_NODES, _SCORE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
+
+
+def _log_density(x: Floats, variance: Floats) -> Floats:
+    return -(np.log(2 * np.pi * variance) + x**2 / variance) / 2
+
+
+@dataclass(frozen=True)
+class Counts(Gaussian):
+    """A Binomial, Poisson or NegativeBinomial response. As `Gaussian`, it describes the working values.
+
+    Attributes
+    ----------
+    alpha : float
+        The dispersion of a negative binomial, whose variance is mean + alpha mean^2.
+    """
+
+    sigma2: float = 1.0
+    name: str = "Poisson"
+    alpha: float = 0.0
+
+    has_noise: ClassVar[bool] = False
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        return {"alpha": self.alpha} if self.name == "NegativeBinomial" else {}
+
+    @property
+    def is_binomial(self) -> bool:
+        return self.name == "Binomial"
+
+    def inverse_link(self, linear: Floats) -> Floats:
+        return special.expit(linear) if self.is_binomial else np.exp(np.minimum(linear, 300))
+
+    def _canonical(self, counts: Floats, extra: Extra) -> tuple[Floats, Floats | float]:
+        """The trials and the offset with which the likelihood is a binomial's, or Poisson's for infinite trials."""
+        offset = column_of(extra, "offset")
+        if self.name == "NegativeBinomial":
+            return counts + 1 / self.alpha, offset + np.log(self.alpha)
+        return np.full(len(counts), column_of(extra, "trials") if self.is_binomial else np.inf), offset
+
+    def log_constants(self, counts: Floats, extra: Extra) -> Floats:
+        """The part of the log probabilities that does not depend on the curve."""
+        if self.name == "Poisson":
+            return -special.gammaln(counts + 1)
+        if self.is_binomial and "trials" not in extra:
+            return np.zeros(len(counts))
+        trials = self._canonical(counts, extra)[0] - (not self.is_binomial)
+        return (
+            special.gammaln(trials + 1) - special.gammaln(counts + 1) - special.gammaln(trials - counts + 1)
+        )
+
+    def tilted(
+        self, counts: Floats, extra: Extra, mean: Floats, variance: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """For a curve with this mean and variance: each count's log probability, and the curve's moments given it."""
+        trials, offset = self._canonical(counts, extra)
+        logs, centre, spread = _sites.tilted(
+            np.ascontiguousarray(counts), trials, mean + offset, variance.clip(_LEAST_VARIANCE)
+        )
+        return logs + self.log_constants(counts, extra), centre - offset, spread
+
+    def with_sites(self, rows: Sample, mean: Floats, variance: Floats, step: float = 1.0) -> Sample:
+        """The rows with working values, given each curve's mean and variance without its reading.
+
+        The extra columns keep the `counts`, and hold each site's `precision`, and the `constant` that makes its
+        density the count's probability. Rows that have sites move by this share of a `step`.
+        """
+        counts, variance = rows.extra.get("counts", rows.value), variance.clip(_LEAST_VARIANCE)
+        logs, centre, spread = self.tilted(counts, rows.extra, mean, variance)
+        precision = (1 / spread - 1 / variance).clip(_LEAST_PRECISION)
+        value = mean + (centre - mean) * (1 + 1 / (precision * variance))
+        if step < 1:
+            kept = (1 - step) * rows.extra["precision"]
+            precision = step * precision + kept
+            value += kept / precision * (rows.value - value)
+        constant = logs - _log_density(value - mean, variance + 1 / precision)
+        return replace(
+            rows,
+            value=value,
+            extra=rows.extra | {"counts": counts, "precision": precision, "constant": constant},
+        )
+
+    def weighed(self, readings: Readings) -> Readings:
+        """The readings as sites that agree with their subjects' posteriors."""
+        population, start = readings.population, readings
+        rows, step, change = (
+            self.with_sites(readings.rows.with_values(readings.values), population, readings.between),
+            1.0,
+            np.inf,
+        )
+        curve = np.full(rows.n_rows, np.inf)
+        for _ in range(_MOST_SWEEPS):
+            readings = replace(
+                start,
+                rows=rows.with_values(rows.value - population),
+                values=rows.value,
+                variances=1 / rows.extra["precision"],
+            )
+            (residuals, variance), before = readings.left_out, (curve, change)
+            curve = rows.value - residuals / (1 + variance * rows.extra["precision"])
+            change = np.sqrt(
+                (curve - before[0]) ** 2 * (rows.extra["precision"] + 1 / variance.clip(_LEAST_VARIANCE))
+            ).max(initial=0)
+            if change < _SETTLED * step:
+                break
+            step = max(step * 0.7, 0.1) if change > 0.7 * before[1] else step
+            rows = self.with_sites(rows, rows.value - residuals, variance, step)
+        return readings
+
+    def missed_squares(self, readings: Readings, direction: Floats) -> Floats:
+        """For each subject, what the sites' Gaussian posterior misses of the expected square of ``direction @ z``.
+
+        Given that score, a subject's readings are taken to be independent, which is exact for one component. So its
+        posterior is the Gaussian one times each reading's likelihood over its site (Cseke and Heskes).
+        """
+        rows, posterior, (precision, counts) = (
+            readings.rows,
+            readings.sums.posterior(),
+            (readings.rows.extra[x] for x in ("precision", "counts")),
+        )
+        curve, variance = posterior.at_rows(readings.loadings, rows.starts)
+        covariance = posterior.covariance @ direction
+        centre, sd = posterior.mean @ direction, np.sqrt(covariance @ direction + 1e-300)
+        slope = np.einsum("ij,ij->i", readings.loadings, rows.per_row(covariance / sd[:, None]))
+        left, logs = (variance - slope**2).clip(_LEAST_VARIANCE), []
+        spare = (1 - precision * left).clip(1e-10)
+        for node in _SCORE_NODES:
+            mean = (curve + slope * node - precision * left * rows.value) / spare
+            own = self.tilted(counts, rows.extra, readings.population + mean, left / spare)[0]
+            logs.append(rows.per_subject(own - _log_density(rows.value - mean, left / spare + 1 / precision)))
+        shares = special.softmax(np.transpose(logs) + np.log(_SCORE_WEIGHTS), axis=1)
+        return 2 * centre * sd * (shares @ _SCORE_NODES) + sd**2 * (shares @ _SCORE_NODES**2 - 1)
+
+    def expected(self, mean: Floats, variance: Floats) -> Floats:
+        """The average of the inverse link over a Gaussian linear predictor."""
+        if not self.is_binomial:
+            return self.inverse_link(mean + variance / 2)
+        return self._below(np.zeros(len(mean)), {}, mean, variance, above=True)
+
+    def moments(self, extra: Extra, mean: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
+        """For a curve with this mean and variance: the expected response, which is a share if it is Binomial; the
+        variance of that expectation; and the variance of a reading around it."""
+        mean = mean + column_of(extra, "offset")
+        first = self.expected(mean, variance)
+        if not self.is_binomial:
+            spread = first**2 * np.expm1(variance.clip(max=100))
+            return first, spread, first + self.alpha * (first**2 + spread)
+        second = np.zeros(len(mean))
+        for node, weight in zip(_NODES, _WEIGHTS):
+            second += weight * (special.expit(mean + node * np.sqrt(variance)) - first) ** 2
+        return first, second, (first * (1 - first) - second).clip(0) / column_of(extra, "trials")
+
+    def below(self, counts: Floats, extra: Extra, mean: Floats, variance: Floats) -> Floats:
+        """The probability of at most these counts, for a curve with this mean and variance."""
+        most = column_of(extra, "trials") if self.is_binomial else np.inf
+        inside = self._below(np.clip(counts, 0, most - 1), extra, mean + column_of(extra, "offset"), variance)
+        return np.where(counts < 0, 0, np.where(counts >= most, 1, inside))
+
+    def _below(
+        self, counts: Floats, extra: Extra, mean: Floats, variance: Floats, above: bool = False
+    ) -> Floats:
+        """A count is at most k if the linear predictor is under a threshold, which is the log of a gamma variable or
+        the logit of a beta one. Where the predictor is far the wider, a normal threshold serves."""
+        first, second = (
+            counts + 1,
+            column_of(extra, "trials") - counts if self.is_binomial else 1 / (self.alpha or 1e-300),
+        )
+        shift, side = 0 if self.is_binomial else np.log(second), -1 if above else 1
+        centre, spread = (
+            special.digamma(first) - special.digamma(second) + shift,
+            special.polygamma(1, first) + special.polygamma(1, second),
+        )
+        total = np.zeros(len(mean))
+        for node, weight in zip(_NODES, _WEIGHTS):
+            linear = mean + node * np.sqrt(variance)
+            if above:
+                total += weight * special.expit(linear)
+            elif self.name == "Poisson":
+                total += weight * special.gammaincc(first, self.inverse_link(linear))
+            else:
+                total += weight * special.betainc(second, first, special.expit(shift - linear))
+        normal = special.ndtr(side * (centre - mean) / np.sqrt(variance + spread))
+        return total + (normal - total) * (variance / spread / 4 - 1).clip(0, 1)
+
+    def quantile(self, share: float, extra: Extra, mean: Floats, variance: Floats) -> Floats:
+        """The least reading with this `share` at or under it, on the scale of `moments`."""
+        first, spread, noise = self.moments(extra, mean, variance)
+        unit = column_of(extra, "trials") if self.is_binomial else 1.0
+        low, high = (
+            np.full(len(mean), -1.0),
+            np.ceil(unit * (first + np.sqrt((spread + noise) * share / (1 - share)))),
+        )
+        high = high.clip(max=unit if self.is_binomial else 1e15)  # by Cantelli's inequality
+        while len(at := np.flatnonzero(high - low > 1)):
+            middle = np.floor((low[at] + high[at]) / 2)
+            enough = (
+                self.below(middle, {role: x[at] for role, x in extra.items()}, mean[at], variance[at])
+                >= share
+            )
+            high[at[enough]], low[at[~enough]] = middle[enough], middle[~enough]
+        return high / unit
+
+    def normal_scores(
+        self, counts: Floats, extra: Extra, mean: Floats, variance: Floats, within: Floats | float
+    ) -> Floats:
+        """Quantile residuals, placed so far `within` each count's own probability."""
+        lower, upper = (self.below(x, extra, mean, variance) for x in (counts - 1, counts))
+        return special.ndtri((lower + within * (upper - lower)).clip(1e-15, 1 - 1e-15))
+
+    def dispersion_scores(self, rows: Sample, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """Each row's slope and curvature of its log probability in log(alpha)."""
+        counts, change = rows.extra["counts"], 0.05
+        down, here, up = (
+            replace(self, alpha=self.alpha * np.exp(x)).tilted(counts, rows.extra, mean, variance)[0]
+            for x in (-change, 0, change)
+        )
+        return (up - down) / (2 * change), (2 * here - up - down) / change**2

@@ -1,0 +1,89 @@
+"""Keeping the working values of binary and count readings in step with the model."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fdastats._types import Floats
+from fdastats.components.counts import ALPHAS, Counts
+from fdastats.data.sample import Sample, column_of
+from fdastats.likelihood.design import Design
+from fdastats.likelihood.readings import by_row
+
+if TYPE_CHECKING:
+    from fdastats.likelihood.scoring import State
+
+_FIRST_VARIANCE = 2.0  # of the curves about the overall level, before any is fitted
+_FIRST_ALPHA = 0.3
+
+
+def first_sites(sample: Sample, name: str) -> tuple[Sample, Counts]:
+    """Working values as if every reading were a subject of its own, and the family."""
+    family, offset = (
+        Counts(name=name, alpha=_FIRST_ALPHA * (name == "NegativeBinomial")),
+        column_of(sample.extra, "offset"),
+    )
+    if family.is_binomial:
+        level = np.log(sample.value.sum() / (column_of(sample.extra, "trials") - sample.value).sum())
+    else:
+        level = np.log(sample.value + np.median(sample.value) / 4 + min(sample.value.mean(), 0.5)).mean()
+    mean, spread = (
+        np.full(sample.n_rows, level - np.mean(offset)),
+        0 if family.is_binomial else np.var(np.log1p(sample.value)),
+    )
+    return family.with_sites(sample, mean, np.full(sample.n_rows, _FIRST_VARIANCE + spread)), family
+
+
+def cavities(state: "State") -> tuple[Floats, Floats]:
+    """The mean and the variance of each reading's curve, given its subject's other readings."""
+    residuals, variances = by_row(state, lambda _, readings: readings.left_out)
+    return state.design.sample.value - residuals, variances
+
+
+def refreshed(state: "State", step: float) -> Design:
+    """The design with every site moved by this share of a `step`, after a Newton step in any dispersion."""
+    design, family, (mean, variance) = state.design, state.design.family, cavities(state)
+    assert isinstance(family, Counts)
+    if family.parameters:
+        slopes, curvatures = (
+            x * design.sample.row_weights for x in family.dispersion_scores(design.sample, mean, variance)
+        )
+        change = step * slopes.sum() / (max(curvatures.sum(), abs(slopes.sum()) / 2) + 1e-3)
+        family = replace(family, alpha=float(np.clip(family.alpha * np.exp(change), *ALPHAS)))
+    return replace(design, sample=family.with_sites(design.sample, mean, variance, step), family=family)
+
+
+def missed_variance(state: "State") -> float:
+    """The slope of the log-likelihood in the log of the first loading's size, that the sites miss.
+
+    A few binary readings leave a skewed posterior, whose spread they understate by a little.
+    """
+    family, direction = state.design.family, first_score(state)
+    assert isinstance(family, Counts)
+    if not direction.any():
+        return 0.0
+    return float(
+        state.design.sample.weights
+        @ by_row(state, lambda _, rows: [family.missed_squares(rows, direction)])[0]
+    )
+
+
+def first_score(state: "State") -> Floats:
+    """What turns z into the score on the first loading, if that is a curve's own."""
+    covariance, own = state.covariance, state.covariance.levels[0]
+    direction = np.zeros(covariance.factor.shape[1])
+    if covariance.rank and covariance.loadings.level[0] == 0:
+        direction[: own.factor.shape[1]] = np.linalg.lstsq(own.factor, own.loadings.values[0], rcond=None)[0]
+    return direction
+
+
+def dispersion_variance(state: "State") -> float:
+    """Of the estimate of alpha, by the subjects' sandwich where that is the larger."""
+    sample, family = state.design.sample, state.design.family
+    assert isinstance(family, Counts)
+    slopes, curvatures = (x * sample.row_weights for x in family.dispersion_scores(sample, *cavities(state)))
+    # In alpha itself, so that it holds where alpha is next to nothing.
+    information = max((curvatures + slopes).sum(), slopes @ slopes, 1e-300)
+    totals = sample.per_cluster(sample.per_subject(slopes))
+    return float(family.alpha**2 * max(totals @ totals / information, 1) / information)
