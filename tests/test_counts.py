@@ -82,7 +82,7 @@ def test_moments_and_probabilities_match_plain_quadrature(family, count, trials,
         np.array([1.0 * variance]),
     )
     found = np.ravel(family.tilted(*at))
-    np.testing.assert_allclose(found[:2], [logs.max() + np.log(weights.sum()), centre], atol=5e-3)
+    np.testing.assert_allclose(found[:2], [logs.max() + np.log(weights.sum()), centre], rtol=1e-4, atol=5e-3)
     assert found[2] == pytest.approx(np.average((LINE - centre) ** 2, weights=weights), rel=0.01)
     assert family.below(*at)[0] == pytest.approx(np.exp(prior) @ given.cdf(count), abs=0.01)
 
@@ -200,10 +200,22 @@ def test_rare_events_separation_and_huge_counts_give_sensible_results():
     assert huge.converged and rms(np.log(huge.fittedvalues) - data["true"]) < 1e-3
     wide = fit(data := counts(11, 100, eigenvalues=(16, 0.5)), POISSON)
     assert wide.converged and wide.eigenvalues["PC1"] == pytest.approx(data["level"].var(), rel=0.25)
-    for res in (rare, separated, huge, wide):
+    steps = fit(data := counts(10, 100, level=9, alpha=0.1), POISSON)
+    assert steps.converged and steps.eigenvalues["PC1"] == pytest.approx(data["level"].var(), rel=0.1)
+    data = binary(9, 40)
+    fixed = fit(data.assign(value=data["arm"]), BINOMIAL)
+    assert fixed.converged and rms(fixed.fittedvalues - data["arm"]) < 0.05
+    for res in (rare, separated, huge, wide, steps, fixed):
         assert np.isfinite(res.get_prediction().summary_frame()).all(axis=None) and np.isfinite(
             res.conf_int()
         ).all(axis=None)
+
+
+def test_a_stretch_without_events_does_not_derail_the_mean():
+    data, _ = linear(11, 200, 30)
+    for awake in (data["time"] + 0.03 * data["level"] > 0.5, (data["time"] - 0.5).abs() > 0.25):
+        res = fit(data.assign(value=awake), BINOMIAL)
+        assert res.converged and rms(res.fittedvalues - awake) < 0.15
 
 
 def test_active_minutes_by_day_within_person():

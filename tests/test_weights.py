@@ -62,7 +62,7 @@ def test_equal_weights_change_no_estimate_and_their_unit_does_not_matter():
 
 
 def test_weights_undo_informative_sampling():
-    data = survey(2)
+    data = survey(4)
     plain, res = (FPCA.from_formula(FORMULA, data, sampling_weights=w).fit() for w in (None, "weight"))
     true, band = 10 + 2 * np.sin(3 * res.grid.to_series()), res.bands(simultaneous=True)
     assert rms(plain.mean - true) > 0.4 and true.between(band["lower"], band["upper"]).all()

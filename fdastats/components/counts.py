@@ -19,7 +19,9 @@ from fdastats.data.sample import Sample, column_of
 Extra = dict[str, Floats]
 
 ALPHAS = 1e-4, 100.0  # the least and the greatest dispersion
-_LEAST_PRECISION, _LEAST_VARIANCE = 1e-6, 1e-7
+_REACH = 2.0  # of one sweep, on the link's scale
+_LEAST_PRECISION, _FURTHEST = 1e-5, 100  # of a working value, and its distance from the curve
+_JITTER = 1e-6  # a variance on the link's scale: counts beyond a million would leave the sums no digits
 _MOST_SWEEPS, _SETTLED = 100, 1e-4  # the largest change of a posterior mean, in standard deviations
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _WEIGHTS /= _WEIGHTS.sum()
@@ -38,11 +40,15 @@ class Counts(Gaussian):
     ----------
     alpha : float
         The dispersion of a negative binomial, whose variance is mean + alpha mean^2.
+    excess : float
+        The variance of a normal term of each reading's linear predictor, where counts scatter more than a Poisson
+        or Binomial family allows. The curves would otherwise bend to pass through them.
     """
 
     sigma2: float = 1.0
     name: str = "Poisson"
     alpha: float = 0.0
+    excess: float = 0.0
 
     has_noise: ClassVar[bool] = False
 
@@ -53,6 +59,10 @@ class Counts(Gaussian):
     @property
     def is_binomial(self) -> bool:
         return self.name == "Binomial"
+
+    @property
+    def scatter(self) -> float:
+        return self.excess + _JITTER
 
     def inverse_link(self, linear: Floats) -> Floats:
         return special.expit(linear) if self.is_binomial else np.exp(np.minimum(linear, 300))
@@ -81,20 +91,31 @@ class Counts(Gaussian):
         """For a curve with this mean and variance: each count's log probability, and the curve's moments given it."""
         trials, offset = self._canonical(counts, extra)
         logs, centre, spread = _sites.tilted(
-            np.ascontiguousarray(counts), trials, mean + offset, variance.clip(_LEAST_VARIANCE)
+            np.ascontiguousarray(counts), trials, mean + offset, variance + self.scatter
         )
         return logs + self.log_constants(counts, extra), centre - offset, spread
 
     def with_sites(self, rows: Sample, mean: Floats, variance: Floats, step: float = 1.0) -> Sample:
         """The rows with working values, given each curve's mean and variance without its reading.
 
-        The extra columns keep the `counts`, and hold each site's `precision`, and the `constant` that makes its
+        The extra columns keep the `counts`, and hold each site's `anchor` and `precision`, and the `constant` that makes its
         density the count's probability. Rows that have sites move by this share of a `step`.
         """
-        counts, variance = rows.extra.get("counts", rows.value), variance.clip(_LEAST_VARIANCE)
-        logs, centre, spread = self.tilted(counts, rows.extra, mean, variance)
-        precision = (1 / spread - 1 / variance).clip(_LEAST_PRECISION)
-        value = mean + (centre - mean) * (1 + 1 / (precision * variance))
+        counts, variance = rows.extra.get("counts", rows.value), variance.clip(0)
+        near, (logs, centre, spread) = mean, self.tilted(counts, rows.extra, mean, variance)
+        if (
+            "anchor" in rows.extra
+        ):  # a site holds only near the curve that gave it, so that moves a little at a time
+            pull = variance * rows.extra["precision"]
+            moved = (mean + pull * rows.value) / (1 + pull) - rows.extra["anchor"]
+            if len(far := np.flatnonzero(np.abs(moved) > _REACH)):
+                near, extra = mean.copy(), {role: x[far] for role, x in rows.extra.items()}
+                near[far] -= moved[far] - moved[far].clip(-_REACH, _REACH)
+                _, centre[far], spread[far] = self.tilted(counts[far], extra, near[far], variance[far])
+        precision = (1 / spread - 1 / (variance + self.scatter)).clip(_LEAST_PRECISION)
+        precision = np.maximum(precision, np.abs(centre - near) / (variance + self.scatter) / _FURTHEST)
+        value = near + (centre - near) * (1 + 1 / (precision * (variance + self.scatter)))
+        precision /= 1 + self.scatter * precision
         if step < 1:
             kept = (1 - step) * rows.extra["precision"]
             precision = step * precision + kept
@@ -103,7 +124,8 @@ class Counts(Gaussian):
         return replace(
             rows,
             value=value,
-            extra=rows.extra | {"counts": counts, "precision": precision, "constant": constant},
+            extra=rows.extra
+            | {"counts": counts, "precision": precision, "constant": constant, "anchor": centre},
         )
 
     def weighed(self, readings: Readings) -> Readings:
@@ -125,7 +147,7 @@ class Counts(Gaussian):
             (residuals, variance), before = readings.left_out, (curve, change)
             curve = rows.value - residuals / (1 + variance * rows.extra["precision"])
             change = np.sqrt(
-                (curve - before[0]) ** 2 * (rows.extra["precision"] + 1 / variance.clip(_LEAST_VARIANCE))
+                (curve - before[0]) ** 2 * (rows.extra["precision"] + 1 / (variance + self.scatter))
             ).max(initial=0)
             if change < _SETTLED * step:
                 break
@@ -148,7 +170,7 @@ class Counts(Gaussian):
         covariance = posterior.covariance @ direction
         centre, sd = posterior.mean @ direction, np.sqrt(covariance @ direction + 1e-300)
         slope = np.einsum("ij,ij->i", readings.loadings, rows.per_row(covariance / sd[:, None]))
-        left, logs = (variance - slope**2).clip(_LEAST_VARIANCE), []
+        left, logs = (variance - slope**2).clip(0), []
         spare = (1 - precision * left).clip(1e-10)
         for node in _SCORE_NODES:
             mean = (curve + slope * node - precision * left * rows.value) / spare
@@ -159,27 +181,29 @@ class Counts(Gaussian):
 
     def expected(self, mean: Floats, variance: Floats) -> Floats:
         """The average of the inverse link over a Gaussian linear predictor."""
+        variance = variance + self.excess
         if not self.is_binomial:
             return self.inverse_link(mean + variance / 2)
         return self._below(np.zeros(len(mean)), {}, mean, variance, above=True)
 
-    def moments(self, extra: Extra, mean: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
-        """For a curve with this mean and variance: the expected response, which is a share if it is Binomial; the
-        variance of that expectation; and the variance of a reading around it."""
+    def moments(self, extra: Extra, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """For a curve with this mean and variance: those of a reading, which is a share if it is Binomial."""
         mean = mean + column_of(extra, "offset")
-        first = self.expected(mean, variance)
+        first, variance = self.expected(mean, variance), variance + self.excess
         if not self.is_binomial:
             spread = first**2 * np.expm1(variance.clip(max=100))
-            return first, spread, first + self.alpha * (first**2 + spread)
+            return first, spread + first + self.alpha * (first**2 + spread)
         second = np.zeros(len(mean))
         for node, weight in zip(_NODES, _WEIGHTS):
             second += weight * (special.expit(mean + node * np.sqrt(variance)) - first) ** 2
-        return first, second, (first * (1 - first) - second).clip(0) / column_of(extra, "trials")
+        return first, second + (first * (1 - first) - second).clip(0) / column_of(extra, "trials")
 
     def below(self, counts: Floats, extra: Extra, mean: Floats, variance: Floats) -> Floats:
         """The probability of at most these counts, for a curve with this mean and variance."""
         most = column_of(extra, "trials") if self.is_binomial else np.inf
-        inside = self._below(np.clip(counts, 0, most - 1), extra, mean + column_of(extra, "offset"), variance)
+        inside = self._below(
+            np.clip(counts, 0, most - 1), extra, mean + column_of(extra, "offset"), variance + self.excess
+        )
         return np.where(counts < 0, 0, np.where(counts >= most, 1, inside))
 
     def _below(
@@ -210,11 +234,11 @@ class Counts(Gaussian):
 
     def quantile(self, share: float, extra: Extra, mean: Floats, variance: Floats) -> Floats:
         """The least reading with this `share` at or under it, on the scale of `moments`."""
-        first, spread, noise = self.moments(extra, mean, variance)
+        first, spread = self.moments(extra, mean, variance)
         unit = column_of(extra, "trials") if self.is_binomial else 1.0
         low, high = (
             np.full(len(mean), -1.0),
-            np.ceil(unit * (first + np.sqrt((spread + noise) * share / (1 - share)))),
+            np.ceil(unit * (first + np.sqrt(spread * share / (1 - share)))),
         )
         high = high.clip(max=unit if self.is_binomial else 1e15)  # by Cantelli's inequality
         while len(at := np.flatnonzero(high - low > 1)):

@@ -208,7 +208,7 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
         + sum(varying_edf)
         + len(model.effects)
         + len(covariance.serial.values)
-        + len(model.family.parameters)
+        + (len(model.family.parameters) or bool(getattr(model.family, "excess", 0)))
     )
     others += np.count_nonzero(~covariance.loadings.alike) / 2  # those of two levels need not be orthogonal
     between = np.vdot(design.gram, covariance.matrix) or 1

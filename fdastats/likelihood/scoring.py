@@ -21,6 +21,8 @@ MOST_STEPS = 100
 # Few visits hardly tell noise from a rough serial term, and the likelihood alone then often leaves no noise.
 # So the noise's share of the change between visits has a prior density of this power.
 _NOISE_SHARE = 2
+# The mean of an exponential prior on the variance of counts' curves. Subjects who never change would make it infinite.
+_LARGE_VARIANCE = 50
 _KNOWN = 1e30  # a precision that holds the noise of working values at 1
 _NEGLIGIBLE = 0.25  # a gain in log-likelihood that moves no estimate by as much as its standard error
 
@@ -78,6 +80,8 @@ class State:
         """The penalised log-likelihood."""
         penalty = sum(map(Prior.penalty, self.priors, self.covariance.loadings.values))
         penalty += _NOISE_SHARE * np.log(self._roughness @ self.covariance.vector / self.covariance.sigma2)
+        if not self.design.family.has_noise:
+            penalty += np.vdot(self.design.gram, self.covariance.matrix) / _LARGE_VARIANCE
         if self.missed:
             first = self.covariance.loadings.values[0]
             penalty -= self.missed * np.log(first @ self.design.gram @ first) / 2
@@ -147,6 +151,12 @@ class State:
         for block, prior, row, holding in zip(self.blocks, self.priors, covariance.loadings.values, holdings):
             gradient[block] -= prior.gradient(row)
             curvature[block, block] += holding
+        if not self.design.family.has_noise:
+            gradient -= covariance.gradient(
+                np.array([self.design.gram / _LARGE_VARIANCE] * covariance.n_levels), 0
+            )
+            for block in self.blocks:
+                curvature[block, block] += 2 * self.design.gram / _LARGE_VARIANCE
         if self.missed:
             dual = self.design.gram @ (first := covariance.loadings.values[0])
             gradient[self.blocks[0]] += self.missed * dual / (first @ dual)
@@ -188,13 +198,14 @@ class State:
         state, share, gain, change = self, 1.0, np.inf, np.inf
         for _ in range(most_steps):
             step, gain = state.step
-            if abs(gain) + change < tolerance:
+            if abs(gain) + abs(change) < tolerance:
                 break
             stepped = (abs(gain) > tolerance / 10 and state._along(step, gain)) or state
             state, before = stepped.refreshed(share), change
-            change = abs(state.objective - stepped.objective) / share
-            share = max(0.7 * share, 0.2) if change > max(before, 1) else min(1.1 * share, 1)
-        return state._keeping(converged=abs(gain) + change < max(tolerance, _NEGLIGIBLE))
+            change = (state.objective - stepped.objective) / share
+            if -change / (before or np.inf) > 0.5 and abs(change) > tolerance:  # the sites swing to and fro
+                share = max(0.6 * share, 0.2)
+        return state._keeping(converged=abs(gain) + abs(change) < max(tolerance, _NEGLIGIBLE))
 
     def _keeping(self, **changes: Any) -> "State":
         """A copy with changes that leave the optimisation as it is."""

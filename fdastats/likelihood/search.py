@@ -14,7 +14,7 @@ from fdastats.likelihood.evidence import ROUGH, TRIAL_STEPS, is_better, settled
 from fdastats.likelihood.priors import matern52, process
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
-from fdastats.likelihood.smoothness import mean_prior, tuned
+from fdastats.likelihood.smoothness import freed_along, mean_prior, tuned
 
 TOLERANCE = 5e-3  # of the final log-likelihood
 _MOVES = (
@@ -115,7 +115,12 @@ def best_model(state: State, changing_noise: bool) -> State:
                 turn, failures = turn + 1, failures + 1
             if failures == len(_MOVES):
                 break
-        state = tuned(state.design, state.covariance, None, state.steps, final=True).optimised(ROUGH)
+        if state.design.family.has_noise:
+            state = tuned(state.design, state.covariance, None, state.steps, final=True).optimised(ROUGH)
+        else:  # working values mislead about priors far from their own, so the evidence checks the choice
+            state = settled(state, with_mean=True)
+            freed = freed_along(state.mean_prior, state.design, state.covariance)
+            state = tuned(state.design, state.covariance, freed, state.steps).optimised(ROUGH)
         if changing_noise and (moved := noise.with_noise_by_level(state)):
             state = _reweighed(moved, changing_noise, final=True)
         return polished(state)

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from fdastats.likelihood.scoring import State
 
 _FIRST_VARIANCE = 2.0  # of the curves about the overall level, before any is fitted
-_FIRST_ALPHA = 0.3
+_FIRST_ALPHA = 0.3  # and the first excess
+_CHANCE = 2.6  # standard errors
+_FALL = 10  # the factor by which a clear excess may fall in one step
 
 
 def first_sites(sample: Sample, name: str) -> tuple[Sample, Counts]:
@@ -32,6 +34,8 @@ def first_sites(sample: Sample, name: str) -> tuple[Sample, Counts]:
         np.full(sample.n_rows, level - np.mean(offset)),
         0 if family.is_binomial else np.var(np.log1p(sample.value)),
     )
+    if _may_scatter(family, sample):
+        family = replace(family, excess=_FIRST_ALPHA)
     return family.with_sites(sample, mean, np.full(sample.n_rows, _FIRST_VARIANCE + spread)), family
 
 
@@ -51,7 +55,27 @@ def refreshed(state: "State", step: float) -> Design:
         )
         change = step * slopes.sum() / (max(curvatures.sum(), abs(slopes.sum()) / 2) + 1e-3)
         family = replace(family, alpha=float(np.clip(family.alpha * np.exp(change), *ALPHAS)))
+    if _may_scatter(family, design.sample):
+        family = replace(family, excess=_excess(family, design.sample, mean, variance, step))
     return replace(design, sample=family.with_sites(design.sample, mean, variance, step), family=family)
+
+
+def _may_scatter(family: Counts, sample: Sample) -> bool:
+    return family.name == "Poisson" or np.max(column_of(sample.extra, "trials")) > 1
+
+
+def _excess(family: Counts, sample: Sample, mean: Floats, variance: Floats, step: float) -> float:
+    """After a scoring step. What chance explains counts for nothing, and what is far beyond it counts fully."""
+    _, centre, spread = family.tilted(sample.extra["counts"], sample.extra, mean, variance)
+    total, old = variance + family.scatter, family.excess
+    slopes = sample.row_weights * ((centre - mean) ** 2 + spread - total) / (2 * total**2)
+    information = (sample.row_weights * (total - spread) ** 2 / (2 * total**4)).sum() + 1e-300
+    target, se = (
+        old + slopes.sum() / information,
+        np.sqrt(min(slopes @ slopes, 4 * information)) / information,
+    )
+    new = old + step * (max(target, 0) * max(1 - (_CHANCE * se / (abs(target) + 1e-20)) ** 4, 0) - old)
+    return float(max(new, old / _FALL) if old > se else new)
 
 
 def missed_variance(state: "State") -> float:

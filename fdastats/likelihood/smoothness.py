@@ -67,12 +67,17 @@ def mean_prior(marginal: Marginal, final: bool = False) -> Prior:
     roots = [best(design.mean, _of_mean).root]
     for block, count in zip(design.terms, design.varying):
         roots += [best(block, _of_term).root] * count
-    if (
-        final
-    ):  # left to carry part of these curves, the loadings would overstate the variance between subjects
-        loadings = marginal.covariance.loadings.values @ design.lift.T
-        roots = [Prior.of(root @ root.T + _ALONG_LOADINGS * loadings.T @ loadings).root for root in roots]
-    return Prior(linalg.block_diag(*roots))
+    prior = Prior(linalg.block_diag(*roots))
+    return freed_along(prior, design, marginal.covariance) if final else prior
+
+
+def freed_along(prior: Prior, design: Design, covariance: Covariance) -> Prior:
+    """The prior of the mean and the effect curves, left free along the loadings. Left to carry part of these
+    curves, the loadings would overstate the variance between subjects."""
+    loadings, size = covariance.loadings.values @ design.lift.T, len(design.mean_basis)
+    roots = (prior.root[k : k + size, k : k + size] for k in range(0, len(prior.root), size))
+    free = _ALONG_LOADINGS * loadings.T @ loadings
+    return Prior(linalg.block_diag(*(Prior.of(root @ root.T + free).root for root in roots)))
 
 
 def _of_mean(design: Design, information: Floats, score: Floats, rough: Floats) -> Prior:

@@ -136,7 +136,11 @@ def population_curves(self: "FPCAResults") -> pd.DataFrame:
     if (family := self._fit.counts) is None:
         return pd.DataFrame({"typical": self.mean, "average": self.mean})
     return pd.DataFrame(
-        {"typical": family.inverse_link(self.mean.to_numpy()), "average": self._fit.average}, self.grid
+        {
+            "typical": family.expected(self.mean.to_numpy(), np.zeros(len(self.grid))),
+            "average": self._fit.average,
+        },
+        self.grid,
     )
 
 
@@ -181,7 +185,7 @@ def overdispersion(self: "FPCAResults") -> pd.Series | None:
     """Whether counts scatter more than their family allows. None for a Gaussian or a binary response.
 
     `ratio` is the average squared residual over its variance, each given the subject's other visits, and so is 1
-    under the model. What a serial term adds from one visit to the next counts as scatter. `pvalue` is one-sided.
+    under the model. Any scatter that the fit has allowed for still counts. `pvalue` is one-sided.
     """
     return (
         None

@@ -58,10 +58,10 @@ def noise_sd(self: "FPCAResults") -> pd.Series | None:
         return None
     if not fit.counts:
         return fit.study.series(np.sqrt(fit.checks.variances), "noise_sd")
-    linear = np.log(fit.fitted / (1 - fit.fitted * fit.counts.is_binomial)) - column_of(
-        fit.sample.extra, "offset"
-    )
-    return fit.study.series(np.sqrt(fit.counts.moments(fit.sample.extra, linear, 0 * linear)[2]), "noise_sd")
+    own, sample = fit.counts, fit.sample
+    linear = np.log(fit.fitted / (1 - fit.fitted * own.is_binomial)) - own.excess / 2 * (not own.is_binomial)
+    variances = own.moments(sample.extra, linear - column_of(sample.extra, "offset"), 0 * linear)[1]
+    return fit.study.series(np.sqrt(variances), "noise_sd")
 
 
 def outliers(self: "FPCAResults") -> pd.DataFrame | None:

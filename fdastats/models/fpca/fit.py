@@ -218,8 +218,9 @@ class Fit:
         sample, checks, serial = self.sample, self.checks, self.estimate.covariance.levels[0].serial
         rough = np.minimum(serial.values @ semivariances(serial.kinds, sample.mean_gap), checks.spread)
         expected = self.counts.moments(sample.extra, checks.expected, checks.spread)[0]
-        variances = self.counts.moments(sample.extra, checks.expected, checks.spread - rough)[1:]
-        excess = sample.row_weights * ((self.values - expected) ** 2 / (sum(variances) + 1e-300) - 1)
+        centre = checks.expected + (rough + self.counts.excess) / 2 * (not self.counts.is_binomial)
+        variances = replace(self.counts, excess=0).moments(sample.extra, centre, checks.spread - rough)[1]
+        excess = sample.row_weights * ((self.values - expected) ** 2 / (variances + 1e-300) - 1)
         totals = sample.per_cluster(sample.per_subject(excess))
         z = totals.sum() / np.sqrt(len(totals) * totals.var() + 1e-300)
         return float(1 + totals.sum() / (sample.visits @ sample.weights)), float(

@@ -251,7 +251,8 @@ def plot_residuals(self: "FPCAResults", ax: Any = None) -> Any:
 
 def _as_response(fit: Fit, curves: Any) -> Any:
     """Labelled curves on the response's scale."""
-    return 0 * curves + fit.counts.inverse_link(curves.to_numpy()) if fit.counts else curves
+    flat = curves.to_numpy().ravel()
+    return 0 * curves + fit.counts.expected(flat, 0 * flat).reshape(curves.shape) if fit.counts else curves
 
 
 def _rates(fit: Fit) -> Floats:

@@ -135,6 +135,10 @@ def family_notes(self: "FPCAResults") -> list[str]:
         is_over = pvalue < 0.05 and ratio > _OVERDISPERSED
         verdict = "scatters more than its family allows" if is_over else "shows no overdispersion to speak of"
         notes.append(f"{name} {verdict}: Pearson's ratio is {ratio:.2f} (p {show(pvalue, 'p')}).")
+        if excess := fit.counts.excess:
+            notes[-1] += (
+                f" The fit allows for it by a variance of {excess:.3g} in each reading's linear predictor."
+            )
         notes[-1] += " Try family=sm.families.NegativeBinomial()." * (
             is_over and fit.counts.name == "Poisson"
         )
