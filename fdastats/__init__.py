@@ -2,6 +2,7 @@
 
 from fdastats import basis, simulate
 from fdastats.basis.curves import Curves, CurvesPCA
+from fdastats.models.fpca.classes import ClusterResults
 from fdastats.models.fpca.contrasts import Contrast
 from fdastats.models.fpca.counts import CountPrediction
 from fdastats.models.fpca.diagnostics import Influence
@@ -19,6 +20,7 @@ __version__ = "0.2.0"
 __all__ = [
     "FPCA",
     "BootstrapResults",
+    "ClusterResults",
     "Contrast",
     "CountPrediction",
     "Curves",

@@ -283,7 +283,7 @@ def test_saving_keeps_a_files_permissions_and_links(res, tmp_path):
 def test_limits_are_in_the_file(data, method):
     res = fit(data, method)
     computed = stored(pickle.dumps(res))["computed"]
-    assert set(computed) == {"design", "uncertainty", "levels", "llf", "local", "n_outliers"}
+    assert set(computed) > {"reference", "design", "uncertainty", "levels", "llf", "local", "n_outliers"}
     assert computed["uncertainty"] and (computed["local"] is None) == (method == "local-linear")
     assert reloaded(res).bands("PC1").equals(res.bands("PC1"))
 

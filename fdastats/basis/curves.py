@@ -15,7 +15,7 @@ from fdastats.basis.pca import count_for, principal_components
 from fdastats.basis.splines import interpolant
 from fdastats.data.columns import TimeAxis, positions_of
 
-_DEFAULT_POINTS = 201
+_DEFAULT_POINTS, _HALVINGS = 201, 16
 
 
 class Curves:
@@ -102,15 +102,54 @@ class Curves:
 
     def integral(self, low: Any = None, high: Any = None) -> pd.Series:
         """Each curve's integral from `low` to `high`; by default over the domain."""
-        given = (
+        start, stop = self._stretch(low, high, "the integral")
+        nodes, weights = quadrature(self.basis, ends=(start, stop))
+        return pd.Series(self._matrix @ (self.basis.design(nodes).T @ weights), self.labels, name="integral")
+
+    def peaks(self, derivative: int = 0, low: Any = None, high: Any = None) -> pd.DataFrame:
+        """The `time` and the `height` of each curve's maximum, which may lie at an end of the range.
+
+        Parameters
+        ----------
+        derivative : int
+            1 gives the peak velocity. For minima, use ``(-curves).peaks()``.
+        low, high : optional
+            The range to search; by default the domain.
+        """
+        start, stop = self._stretch(low, high, "the search")
+        points = np.unique(
+            np.r_[np.linspace(start, stop, _DEFAULT_POINTS), quadrature(self.basis, ends=(start, stop))[0]]
+        )
+        design, step = self.basis.design(points, derivative), max(2_000_000 // len(points), 1)
+        best = np.concatenate(
+            [(design @ self._matrix[k : k + step].T).argmax(axis=0) for k in range(0, len(self), step)]
+        )
+        left, right, every = (
+            points[(best - 1).clip(0)],
+            points[(best + 1).clip(max=len(points) - 1)],
+            np.arange(len(self)),
+        )
+        for _ in range(_HALVINGS):  # the neighbours of the best point hold the maximum
+            middle, apart = (left + right) / 2, (right - left) / 100
+            rises = self._pointwise(every, middle + apart, derivative) > self._pointwise(
+                every, middle - apart, derivative
+            )
+            left, right = np.where(rises, middle - apart, left), np.where(rises, right, middle + apart)
+        time = np.select([left == start, right == stop], [start, stop], (left + right) / 2)
+        return pd.DataFrame(
+            {"time": self._axis.to_times(time), "height": self._pointwise(every, time, derivative)},
+            self.labels,
+        )
+
+    def _stretch(self, low: Any, high: Any, purpose: str) -> tuple[float, float]:
+        """As plain numbers, and by default the domain's ends."""
+        start, stop = (
             own if end is None else self._axis.to_numbers(end, "The limit")[0]
             for end, own in zip((low, high), self.basis.ends)
         )
-        start, stop = given
         if not -1e-9 <= self._axis.to_unit(np.array(start)) <= self._axis.to_unit(np.array(stop)) <= 1 + 1e-9:
-            raise ValueError(f"The limits of the integral must increase, inside the domain {self.domain}.")
-        nodes, weights = quadrature(self.basis, ends=(start, stop))
-        return pd.Series(self._matrix @ (self.basis.design(nodes).T @ weights), self.labels, name="integral")
+            raise ValueError(f"The limits of {purpose} must increase, inside the domain {self.domain}.")
+        return start, stop
 
     def inner(self, other: "Curves | None" = None) -> pd.DataFrame:
         """The integrals of products: of these curves (rows) with `other`'s, or with each other."""

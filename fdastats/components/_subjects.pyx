@@ -63,3 +63,40 @@ def row_variances(const double[:, ::1] rows, const double[:, :, ::1] root, const
                         x += root[i, a, b] * rows[row, b]
                     out[row] += x * x
     return out_array
+
+
+def filtered(const double[:, ::1] rows, const double[::1] values, const double[::1] precisions,
+             const double[::1] time, const Py_ssize_t[::1] starts):
+    """Kalman's filter: the mean and the variance of each row times z, given its subject's values at earlier times."""
+    cdef Py_ssize_t size = rows.shape[1], i, row, known, a, b
+    out_array = np.zeros((2, rows.shape[0]))
+    cdef double[:, ::1] out = out_array, covariance = np.empty((size, size))
+    cdef double[::1] mean = np.empty(size), gain = np.empty(size)
+    cdef double expected, variance, weight
+    with nogil:
+        for i in range(starts.shape[0] - 1):
+            known = starts[i]
+            for a in range(size):
+                mean[a] = 0
+                for b in range(size):
+                    covariance[a, b] = a == b
+            for row in range(starts[i], starts[i + 1]):
+                while time[known] < time[row]:
+                    expected, variance = 0, 0
+                    for a in range(size):
+                        gain[a] = 0
+                        for b in range(size):
+                            gain[a] += covariance[a, b] * rows[known, b]
+                        expected += rows[known, a] * mean[a]
+                        variance += rows[known, a] * gain[a]
+                    weight = precisions[known] / (1 + precisions[known] * variance)
+                    for a in range(size):
+                        mean[a] += weight * gain[a] * (values[known] - expected)
+                        for b in range(size):
+                            covariance[a, b] -= weight * gain[a] * gain[b]
+                    known += 1
+                for a in range(size):
+                    out[0, row] += rows[row, a] * mean[a]
+                    for b in range(size):
+                        out[1, row] += rows[row, a] * covariance[a, b] * rows[row, b]
+    return out_array

@@ -98,14 +98,13 @@ class Counts(Gaussian):
     def with_sites(self, rows: Sample, mean: Floats, variance: Floats, step: float = 1.0) -> Sample:
         """The rows with working values, given each curve's mean and variance without its reading.
 
-        The extra columns keep the `counts`, and hold each site's `anchor` and `precision`, and the `constant` that makes its
-        density the count's probability. Rows that have sites move by this share of a `step`.
+        The extra columns keep the `counts`, and hold each site's `anchor` and `precision`, and the `constant`
+        that makes its density the count's probability. Rows that have sites move by this share of a `step`.
         """
         counts, variance = rows.extra.get("counts", rows.value), variance.clip(0)
         near, (logs, centre, spread) = mean, self.tilted(counts, rows.extra, mean, variance)
-        if (
-            "anchor" in rows.extra
-        ):  # a site holds only near the curve that gave it, so that moves a little at a time
+        # A site holds only near the curve that gave it, so that moves a little at a time.
+        if "anchor" in rows.extra:
             pull = variance * rows.extra["precision"]
             moved = (mean + pull * rows.value) / (1 + pull) - rows.extra["anchor"]
             if len(far := np.flatnonzero(np.abs(moved) > _REACH)):

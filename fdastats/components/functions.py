@@ -8,7 +8,7 @@ from scipy import interpolate
 
 from fdastats import _kernels
 from fdastats._types import Floats
-from fdastats.basis.splines import BSpline
+from fdastats.basis.splines import BSpline, interpolant
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,15 @@ class Spline:
             return _kernels.interpolate(np.ascontiguousarray(time), knots[1:-1], self._table).reshape(shape)
         splines = interpolate.BSpline.construct_fast(knots, self._table, self.basis.order - 1)
         return splines(self.basis.wrap(time)).reshape(shape)
+
+    def derivative(self, time: Floats, order: int) -> Floats:
+        """Times by functions. Broken lines have those of the cubic splines through their corners."""
+        basis, table = self.basis, self.coefficients.reshape(len(self.coefficients), -1)
+        if not order or not table.size:
+            return self(time)
+        if basis.order == 2:
+            basis, table = interpolant(np.array(basis.breaks), table, 4)
+        return (basis.design(time, order) @ table).reshape(len(time), *self.coefficients.shape[1:])
 
     def __getitem__(self, which: int | slice) -> "Spline":
         """Some of the functions, by their last axis."""

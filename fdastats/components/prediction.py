@@ -106,12 +106,16 @@ def curve_variances(model: LatentModel, time: Floats, subject: Ints, covariances
     return np.concatenate(list(each(block, _blocks(len(time), model.rank**2))))
 
 
+def _coordinates(components: Components, curves: Floats) -> Floats:
+    """Of curves on the grid, in the eigenfunctions' span. One response's parts of joint components are not
+    orthonormal, and some hardly add to the others' span."""
+    gram = components.duals.T @ components.eigenfunctions(components.grid.points)
+    return np.linalg.pinv(gram, 1e-3, hermitian=True) @ (components.duals.T @ curves)
+
+
 def outside_span(components: Components, errors: Floats) -> Floats:
     """The variance of the part of a curve's errors (grid by errors) that no scores can make up for."""
-    functions, duals = components.eigenfunctions(components.grid.points), components.duals
-    # One response's parts of joint components are not orthonormal, and some hardly add to the others' span.
-    gram = duals.T @ functions
-    inside = functions @ np.linalg.pinv(gram, 1e-3, hermitian=True) @ (duals.T @ errors)
+    inside = components.eigenfunctions(components.grid.points) @ _coordinates(components, errors)
     return ((errors - inside) ** 2).sum(axis=1)
 
 
@@ -166,20 +170,61 @@ class PredictionErrors:
 
         return np.concatenate(list(each(block, _blocks(len(time), model.rank**2))))
 
+    def of_derivatives(self, time: Floats, order: int, scores: Scores, covariances: Floats) -> Floats:
+        """Subjects by times: as `of_subjects`, for a derivative of their curves and without the effects' errors."""
+        model, components, points = (
+            self.estimate.model,
+            self.estimate.components,
+            self.estimate.components.grid.points,
+        )
+        loadings, functions = (
+            model.loadings.derivative(time, order),
+            components.eigenfunctions.derivative(time, order),
+        )
+        posterior = np.einsum("ta,iab,tb->it", loadings, covariances, loadings, optimize=True).clip(0)
+        unpinned = (posterior / ((loadings**2).sum(axis=1) + 1e-300)).clip(0, 1)
+        outside = []
+        for fitted, corrected, errors in self._curves:
+            own = np.column_stack(
+                [
+                    errors.derivative(time, order),
+                    corrected.derivative(time, order) - fitted.derivative(time, order),
+                ]
+            )
+            inside = functions @ _coordinates(
+                components, np.column_stack([errors(points), corrected(points) - fitted(points)])
+            )
+            outside.append(((own - inside) ** 2).sum(axis=1))
+        of_mean = (
+            unpinned * (self.error.mean_errors.derivative(time, order) ** 2).sum(axis=1)
+            + (1 - unpinned) * outside[0]
+        )
+        omitted = scores.latent @ loadings.T - scores.reported @ functions[:, : scores.reported.shape[1]].T
+        return (
+            posterior
+            + omitted**2
+            + of_mean
+            + (scores.latent @ components.projection) ** 2 @ np.reshape(outside[1:], (-1, len(time)))
+        )
+
+    @property
+    def _curves(self) -> list[tuple[Spline, Spline, Spline]]:
+        """The mean and then each eigenfunction: as fitted, with less smoothing bias, and its errors."""
+        components, error = self.estimate.components, self.error
+        return [(self.estimate.model.mean, error.mean, error.mean_errors)] + [
+            (components.eigenfunctions[k], error.eigenfunctions[k], error.eigenfunction_errors[k])
+            for k in range(len(components.eigenvalues))
+        ]
+
     @cached_property
     def _outside(self) -> Floats:
         """`outside_span` for the mean and then each eigenfunction, with their smoothing bias."""
-        components, error = self.estimate.components, self.error
-        points, count = components.grid.points, len(components.eigenvalues)
-        curves = [(self.estimate.model.mean, error.mean, error.mean_errors)] + [
-            (components.eigenfunctions[k], error.eigenfunctions[k], error.eigenfunction_errors[k])
-            for k in range(count)
-        ]
+        components, points = self.estimate.components, self.estimate.components.grid.points
         return np.column_stack(
             [
                 outside_span(
                     components, np.column_stack([errors(points), corrected(points) - fitted(points)])
                 )
-                for fitted, corrected, errors in curves
+                for fitted, corrected, errors in self._curves
             ]
         )

@@ -84,11 +84,15 @@ class Reader:
             rows = self._read(table, with_subject, with_value=False)[0]
         return replace(rows, time=wrapped(rows.time)) if self.axis.cyclic else rows
 
-    def visits(self, data: Any) -> tuple[Sample, pd.Index]:
-        """The usable visits in a table, without copies, and the labels of the subjects who have any."""
+    def readings(self, data: Any) -> tuple[Rows, Floats]:
+        """Every usable row of a table of visits, and its value."""
         bounded = replace(self, axis=replace(self.axis, periodic=self.axis.cyclic))
         with (table := self._long(data)).quoting_any_row():
-            rows, value = bounded._read(table, self.formula.subject is not None, with_value=True)
+            return bounded._read(table, self.formula.subject is not None, with_value=True)
+
+    def visits(self, data: Any) -> tuple[Sample, pd.Index]:
+        """The usable visits in a table, without copies, and the labels of the subjects who have any."""
+        rows, value = self.readings(data)
         sample, order = Sample.from_rows(
             rows.time, value, rows.covariates, rows.codes, len(rows.labels), **rows.extra
         )

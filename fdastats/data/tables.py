@@ -211,7 +211,7 @@ class Wide:
                 f"The wide table has several rows for subject {labels[labels.duplicated()][0]!r}. "
                 "Give each row its own label, for instance with frame.reset_index(drop=True)."
             )
-        times, labels = _header_times(frame.columns), frame.index if nested else labels
+        times, labels = header_times(frame.columns), frame.index if nested else labels
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes):
             return cls(frame.to_numpy(dtype=float), times, labels, responses)
         cells = [to_floats(frame.iloc[:, k], str(name)) for k, name in enumerate(frame.columns)]
@@ -283,7 +283,7 @@ def _name(index: pd.Index, default: str) -> str:
     return index.name if isinstance(index.name, str) else default
 
 
-def _header_times(headers: pd.Index) -> pd.Index:
+def header_times(headers: pd.Index) -> pd.Index:
     headers = headers.to_flat_index()
     if kind_of(pd.Series(headers)) != "text":
         return headers

@@ -20,6 +20,7 @@ from fdastats.components.functions import Spline
 from fdastats.components.model import Fixed
 from fdastats.data.sample import Sample, column_of
 from fdastats.likelihood import _loops
+from fdastats.likelihood.covariance import Covariance
 
 _PIECE_CELLS = 500_000  # in one piece's sums: they stay in the processor's cache
 _LARGE_EFFECT = 5.0  # on the scale of a log or a logit
@@ -156,6 +157,37 @@ class Piece:
         return Sums(gram, self.counts, [(averages, slice(None)), (departures, index)])
 
 
+@dataclass(frozen=True)
+class Remainder:
+    """What a large study's likelihood has beyond that of the weighted subsample which stands for it; see `large`.
+
+    Attributes
+    ----------
+    stretch : array
+        It turns the subsample's [X, values] into columns with everyone's information and the same residuals.
+    by_fixed, by_matrix, by_noise, by_dispersion
+        Of the slopes in the fixed coefficients, in each level's covariance, in sigma2 and in log(alpha).
+    origin, precision
+        The covariance at which those were found, and each level's average Z' V^-1 Z there.
+    """
+
+    stretch: Floats
+    by_fixed: Floats
+    by_matrix: Floats
+    by_noise: float
+    by_dispersion: float
+    origin: Covariance
+    precision: Floats
+
+    def at(self, covariance: Covariance) -> tuple[float, Floats, float]:
+        """Its value and slopes. Like any Gaussian likelihood's data, it is linear in the inverse of a variance."""
+        change = np.array([new.matrix - old.matrix for new, old in zip(covariance.levels, self.origin.levels)])
+        damping = np.linalg.inv(np.eye(change.shape[1]) + self.precision @ change)
+        ratio = self.origin.sigma2 / covariance.sigma2
+        value = np.vdot(self.by_matrix, change @ damping) + self.by_noise * self.origin.sigma2 * (1 - ratio)
+        return float(value), damping @ self.by_matrix @ damping.swapaxes(1, 2), self.by_noise * ratio**2
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """A standardised sample on a basis for the mean, which holds the basis for the subjects' curves.
@@ -176,6 +208,7 @@ class Design:
     family: Gaussian
     trust: Floats
     varying: tuple[int, ...] = ()
+    remainder: Remainder | None = None
 
     @cached_property
     def weights(self) -> Floats:

@@ -30,7 +30,7 @@ def is_better(trial: State, current: State, margin: float = ROUGH) -> bool:
     """Whether the evidence is higher. What a further term gains on a few subjects alone is not
     counted: it would describe those, and mislead about everyone else."""
     lead, extra = evidence(trial) - evidence(current), np.sign(_terms(trial) - _terms(current))
-    if extra * (lead - margin) > 0:
+    if extra * (lead - margin) > 0 and not current.design.remainder:
         gains = np.sort(extra * (log_likelihoods(trial) - log_likelihoods(current)))
         after_a_few = gains[-max(int(2 * np.log10(len(gains))), 1)].clip(0)
         lead -= extra * (gains - _ORDINARY_GAIN * after_a_few).clip(0).sum()

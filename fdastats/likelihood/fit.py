@@ -19,12 +19,12 @@ from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid
 from fdastats.data.formula import Columns
 from fdastats.data.sample import Sample, column_of
-from fdastats.likelihood import errors, knots, moves, search, sites
+from fdastats.likelihood import errors, knots, large, moves, search, sites
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky, root
 from fdastats.likelihood.priors import Prior
-from fdastats.likelihood.readings import latent_model, subject_sums
+from fdastats.likelihood.readings import latent_model, subject_sums, weighed
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scaling import Scaling
 from fdastats.likelihood.scoring import State
@@ -102,14 +102,8 @@ class LikelihoodEstimate(Estimate):
         """The fitted model, with the likelihood of `sample`."""
         bases = self.mean_basis, self.mean_basis if self.basis == self.mean_basis else self.basis
         family = replace(self.model.family.scaled(1 / self.scaling.scale), sigma2=1.0)
-        found = self.model.over(
-            sample, lambda readings: (readings.trust, readings.values, readings.rows.extra)
-        )
-        trust, values, extras = zip(*found)
-        if not family.has_noise:
-            extra = {role: np.concatenate([own[role] for own in extras]) for role in extras[0]}
-            sample = replace(sample, value=np.concatenate(values), extra=extra)
-        design = Design(self.scaling.apply(sample), *bases, family, np.concatenate(trust), self.varying)
+        sample, trust = weighed(self.model, sample)
+        design = Design(self.scaling.apply(sample), *bases, family, trust, self.varying)
         mean, *loadings = self.priors
         return State(Restricted(Marginal(design, self.covariance), mean.root), mean, loadings)
 
@@ -133,22 +127,23 @@ def fit(
     """Find the best spline model, and decompose the covariance of its subjects' curves."""
     is_gaussian, grid = family_name == "Gaussian", options.grid
     robust, changing_noise = robust and is_gaussian, changing_noise and is_gaussian
-    step = gross.resolution(sample.value) if robust else 0
-    kept = ~gross.beyond_fence(sample.time, sample.value, step) if robust else np.ones(sample.n_rows, bool)
-    scaling = Scaling.of(sample, kept & is_gaussian, terms)
+    some = large.subsample(sample)
+    step = gross.resolution(some.value) if robust else 0
+    kept = ~gross.beyond_fence(some.time, some.value, step) if robust else np.ones(some.n_rows, bool)
+    scaling = Scaling.of(sample, some.value[kept & is_gaussian], terms)
     rows, family = (
-        scaling.apply(sample),
+        scaling.apply(some),
         Gaussian(1.0, gross=gross.GrossErrors(step / scaling.scale) if robust else None),
     )
     if not is_gaussian:
         rows, family = sites.first_sites(rows, family_name)
-    basis = knots.first_basis(sample, knots.whole_domain(sample, grid, cyclic))
+    basis = knots.first_basis(sample, knots.whole_domain(some, grid, cyclic))
     varying = tuple(len(term.own) for term in sorted(terms, key=lambda term: term.own) if term.varies)
     design = Design(rows, basis, basis, family, 1.0 * kept, varying)
-    state = search.best_model(
-        search.first_state(design, (gross.resolution(sample.value, 0) / scaling.scale) ** 2 / 12),
-        changing_noise,
-    )
+    rounding = (gross.resolution(some.value, 0) / scaling.scale) ** 2 / 12
+    state = search.best_model(search.first_state(design, rounding), changing_noise)
+    if some is not sample:
+        state = large.extended(state, sample, scaling)
     if not state.converged:
         warnings.warn(
             "The likelihood fit did not converge, so its estimates may be poor. Compare it with its local_linear.",
@@ -171,6 +166,7 @@ def _estimate(state: State, scaling: Scaling, grid: Grid, least: int) -> Likelih
     latent = np.concatenate(subject_sums(state, lambda sums: sums.posterior().mean))
     latents = [sample.of_level(k, latent[:, model.entries(k)]) for k in levels]
     shift = np.concatenate([np.average(latents[k], 0, sample.of_level(k, sample.weights)) for k in levels])
+    shift *= design.remainder is None  # a subsample's average says nothing of everyone's
     mean = model.mean.like(model.mean.coefficients + design.lift @ covariance.factor @ shift)
     structured = scaling.restore(replace(model, mean=mean))
     roots = [_posterior_spread(state, k, latents[k]) for k in levels]
@@ -254,6 +250,8 @@ def _posterior_spread(state: State, level: int, latent: Floats) -> Floats:
         whole - by_fixed - (factor.T @ at.precision[-1] @ factor - shared @ shared.T) / n
     )
     squares = centred.T @ centred + whole - learned
+    if design.remainder:
+        squares, divisors = whole + 2 * factor.T @ at.by_matrix[level] @ factor, np.full(len(whole), n)
     if state.missed and level == 0:
         squares += state.missed * np.outer(*[sites.first_score(state)[: len(squares)]] * 2)
     return turn / np.sqrt(divisors.clip(1)) @ turn.T @ root(squares)

@@ -76,7 +76,7 @@ class Eliminated:
             np.sqrt(sums.weights)[:, None, None],
         )
 
-    def totals(self, covariance: Covariance, columns: Floats) -> tuple[Floats, ...]:
+    def totals(self, covariance: Covariance, columns: Floats, inform: bool) -> tuple[Floats, ...]:
         """These clusters' share of every sum that `derivatives` needs. The first of the `columns` turns
         [X, values] into residuals, and the others into the errors of the fixed part."""
         first, sizes = self.clusters[:-1], np.diff(self.clusters)
@@ -90,6 +90,24 @@ class Eliminated:
         for level, x in enumerate(scores):
             z = x[:, :, 0] @ loadings.values[loadings.level == level].T
             moments[:, loadings.level == level] = (z**2).sum(axis=0), (z**4).sum(axis=0)
+
+        if not inform:
+            total, scaled = np.tensordot(self.scale.ravel() ** 2, self.precision, 1), half * self.scale
+            precision = np.array(
+                [
+                    total - np.tensordot(x, x, ([0, 2], [0, 2]))
+                    for x in (scaled, np.add.reduceat(scaled, first))
+                ]
+            )
+            return (
+                outer,
+                of_residuals,
+                precision,
+                np.zeros((len(covariance.vector),) * 2),
+                moments,
+                0 * precision,
+                np.zeros(()),
+            )
 
         # Blocks of Z' V^-1 Z under the whole model: a day's own, minus its sum with the others, and a cluster's.
         own = self.precision - half @ half.swapaxes(1, 2)

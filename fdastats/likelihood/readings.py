@@ -12,6 +12,7 @@ from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.components.model import LatentModel, pieces_for
 from fdastats.components.posterior import SubjectSums
+from fdastats.data.sample import Sample
 
 if TYPE_CHECKING:
     from fdastats.likelihood.scoring import State
@@ -34,6 +35,17 @@ def _over(state: "State", work: Callable[[slice, Readings], Any]) -> list[Any]:
     return list(
         each(lambda run: work(run, model.unweighed(sample.part(run))), pieces_for(sample, model.rank))
     )
+
+
+def weighed(model: LatentModel, sample: Sample) -> tuple[Sample, Floats]:
+    """The sample as a design takes it, which for counts is as working values; and each reading's trust."""
+    trust, values, extras = zip(
+        *model.over(sample, lambda readings: (readings.trust, readings.values, readings.rows.extra))
+    )
+    if not model.family.has_noise:
+        extra = {role: np.concatenate([own[role] for own in extras]) for role in extras[0]}
+        sample = replace(sample, value=np.concatenate(values), extra=extra)
+    return sample, np.concatenate(trust)
 
 
 def as_weighted(state: "State", run: slice, readings: Readings) -> Readings:

@@ -4,6 +4,7 @@ The fixed coefficients are integrated out under their prior, so variances allow 
 that the mean and the covariates take. V is the covariance of a subject's readings, and M = Z' V^-1 Z.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -48,8 +49,13 @@ class Marginal:
             return explained, -2 * sums.counts @ np.log(np.einsum("ijj->ij", posteriors[0].root)).sum(axis=1)
 
         explained, log_det = added(each(of_piece, design.pieces))
-        self.products = design.total / covariance.sigma2 - explained
+        self.products = self.own_products = design.total / covariance.sigma2 - explained
         self.log_det = log_det + design.count * np.log(covariance.sigma2) + design.log_variances
+        if remainder := design.remainder:
+            self.products = remainder.stretch.T @ self.products @ remainder.stretch
+            self.products[-1, :-1] += remainder.by_fixed
+            self.products[:-1, -1] += remainder.by_fixed
+            self.log_det -= 2 * remainder.at(covariance)[0]
 
     def solve(self, piece: Piece) -> Any:
         """A piece's sums, its Z'WZF over the noise variance, and the posteriors given its columns.
@@ -66,6 +72,49 @@ class Marginal:
         averages, *departures = ((scaled.T @ cross, index) for cross, index in sums.crosses)
         first = Posterior.of(factor.T @ loaded, *averages)
         return sums, loaded, [first, *(first.given(*other) for other in departures)]
+
+    def differentiate(
+        self, covariance: Covariance, fixed: Floats, fixed_root: Floats, inform: bool = True
+    ) -> Derivatives:
+        """At these fixed coefficients and this root of their covariance. Only the slopes are right unless `inform`."""
+        design, products, sigma2 = self.design, self.own_products, covariance.sigma2
+        to_residuals = np.append(-fixed, 1)
+        if design.remainder:
+            to_residuals, fixed_root = design.remainder.stretch @ to_residuals, design.remainder.stretch[:-1, :-1] @ fixed_root
+        spread = np.pad(fixed_root @ fixed_root.T, (0, 1))
+        squared = to_residuals @ products @ to_residuals + np.vdot(spread, products)
+        if covariance.n_levels > 1:
+            columns = np.column_stack([to_residuals, np.pad(fixed_root, ((0, 1), (0, 0)))])
+            totals = added(
+                each(lambda piece: self.solve(piece).totals(covariance, columns, inform), design.pieces)
+            )
+            return nested.derivatives(totals, covariance, design, squared)
+        parts = added(
+            each(
+                lambda piece: _sums(self.solve(piece), covariance, to_residuals, spread, inform),
+                design.pieces,
+            )
+        )
+        outer, of_fixed, squares, traces, precision, explained, among, moments = parts
+
+        # The fixed coefficients' error adds to the residuals' outer products. It is needed in F's span only.
+        factor = self.covariance.factor
+        values, vectors = np.linalg.eigh(factor.T @ of_fixed)
+        kept = values > 1e-9
+        half = of_fixed @ vectors[:, kept] / np.sqrt(values[kept])
+        by_matrix = (outer + half @ half.T - precision)[None] / 2
+        noise = squared - squares - values.sum()
+        spare = design.count - design.sample.effective_sizes[0] * factor.shape[1]
+        gradient = covariance.gradient(by_matrix, (noise - spare - traces[0]) / (2 * sigma2))
+
+        # The information between changes D and E of the coefficients' covariance is trace(M D M E) / 2.
+        information, of_noise = np.pad(among, (0, 1)), (precision - explained)[None]
+        information[-1] = information[:, -1] = covariance.gradient(
+            of_noise / (2 * sigma2), (spare + traces[1]) / (2 * sigma2**2)
+        )
+        kurtosis = design.sample.effective_sizes[0] * moments[1] / (moments[0] ** 2 + 1e-300)
+        lost = np.array([values.max(initial=0)])
+        return Derivatives(gradient, information, by_matrix, precision[None], of_noise, lost, kurtosis)
 
 
 class Restricted:
@@ -92,51 +141,30 @@ class Restricted:
         self.fixed = self.fixed_root @ explained
         self.value = float(explained @ explained - products[-1, -1] - marginal.log_det - factor.log_det) / 2
 
+    @classmethod
+    def at(cls, marginal: Marginal, fixed: Floats) -> "Restricted":
+        """With the fixed coefficients taken as known. It has no `value`."""
+        known = cls.__new__(cls)
+        known.marginal, known.fixed, known.fixed_root = marginal, fixed, np.empty((len(fixed), 0))
+        return known
+
     @cached_property
     def derivatives(self) -> Derivatives:
         return self.differentiate(self.marginal.covariance)
 
     def differentiate(self, covariance: Covariance) -> Derivatives:
         """The derivatives for `covariance`, which may hold further terms with no variance."""
-        design, products, sigma2 = self.marginal.design, self.marginal.products, covariance.sigma2
-        to_residuals = np.append(-self.fixed, 1)
-        spread = np.pad(self.fixed_root @ self.fixed_root.T, (0, 1))
-        squared = to_residuals @ products @ to_residuals + np.vdot(spread, products)
-        if covariance.n_levels > 1:
-            columns = np.column_stack([to_residuals, np.pad(self.fixed_root, ((0, 1), (0, 0)))])
-            totals = added(
-                each(lambda piece: self.marginal.solve(piece).totals(covariance, columns), design.pieces)
-            )
-            return nested.derivatives(totals, covariance, design, squared)
-        parts = added(
-            each(
-                lambda piece: _sums(self.marginal.solve(piece), covariance, to_residuals, spread),
-                design.pieces,
-            )
-        )
-        outer, of_fixed, squares, traces, precision, explained, among, moments = parts
-
-        # The fixed coefficients' error adds to the residuals' outer products. It is needed in F's span only.
-        factor = self.marginal.covariance.factor
-        values, vectors = np.linalg.eigh(factor.T @ of_fixed)
-        kept = values > 1e-9
-        half = of_fixed @ vectors[:, kept] / np.sqrt(values[kept])
-        by_matrix = (outer + half @ half.T - precision)[None] / 2
-        noise = squared - squares - values.sum()
-        spare = design.count - design.sample.effective_sizes[0] * factor.shape[1]
-        gradient = covariance.gradient(by_matrix, (noise - spare - traces[0]) / (2 * sigma2))
-
-        # The information between changes D and E of the coefficients' covariance is trace(M D M E) / 2.
-        information, of_noise = np.pad(among, (0, 1)), (precision - explained)[None]
-        information[-1] = information[:, -1] = covariance.gradient(
-            of_noise / (2 * sigma2), (spare + traces[1]) / (2 * sigma2**2)
-        )
-        kurtosis = design.sample.effective_sizes[0] * moments[1] / (moments[0] ** 2 + 1e-300)
-        lost = np.array([values.max(initial=0)])
-        return Derivatives(gradient, information, by_matrix, precision[None], of_noise, lost, kurtosis)
+        found = self.marginal.differentiate(covariance, self.fixed, self.fixed_root)
+        if not (remainder := self.marginal.design.remainder):
+            return found
+        _, by_matrix, by_noise = remainder.at(covariance)
+        gradient = found.gradient + covariance.gradient(by_matrix, by_noise)
+        return replace(found, gradient=gradient, by_matrix=found.by_matrix + by_matrix)
 
 
-def _sums(solved: Solved, covariance: Covariance, to_residuals: Floats, spread: Floats) -> tuple[Floats, ...]:
+def _sums(
+    solved: Solved, covariance: Covariance, to_residuals: Floats, spread: Floats, inform: bool
+) -> tuple[Floats, ...]:
     """One piece's share of every sum over subjects that the derivatives need."""
     sums, loaded, posteriors = solved
     root, sigma2, (_, size, rank) = posteriors[0].root, covariance.sigma2, loaded.shape
@@ -166,11 +194,16 @@ def _sums(solved: Solved, covariance: Covariance, to_residuals: Floats, spread: 
     traces = np.array(
         [sums.counts @ np.einsum("ijj->i", latent), np.einsum("i,ijk,ijk", sums.counts, latent, latent)]
     )
-    inner = sums.gram / sigma2 - half @ np.ascontiguousarray(half.swapaxes(1, 2))
-    precision = np.tensordot(sums.counts, inner, 1)
-    turned = ((half @ root) * weights).swapaxes(1, 2).reshape(-1, size)  # the rows of F'M
-    inner *= weights  # every product below has two factors of M
-
+    turned, among = np.empty((0, size)), np.zeros((len(covariance.vector) - 1,) * 2)
+    if inform:
+        inner = sums.gram / sigma2 - half @ np.ascontiguousarray(half.swapaxes(1, 2))
+        precision = np.tensordot(sums.counts, inner, 1)
+        turned = ((half @ root) * weights).swapaxes(1, 2).reshape(-1, size)  # the rows of F'M
+        inner *= weights  # every product in the information has two factors of M
+        among = covariance.information(inner)
+    else:
+        rows = (half * weights).swapaxes(1, 2).reshape(-1, size)
+        precision = np.tensordot(sums.counts, sums.gram, 1) / sigma2 - rows.T @ rows
     return (
         outer,
         of_fixed,
@@ -178,6 +211,6 @@ def _sums(solved: Solved, covariance: Covariance, to_residuals: Floats, spread: 
         traces,
         precision,
         turned.T @ turned,
-        covariance.information(inner),
+        among,
         moments,
     )

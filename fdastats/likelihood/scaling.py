@@ -28,10 +28,10 @@ class Scaling:
     whitener: Floats
 
     @classmethod
-    def of(cls, sample: Sample, kept: np.ndarray, terms: list[Columns]) -> "Scaling":
-        """The values' are those of the rows that are `kept`. If none are, they stay as they are."""
+    def of(cls, sample: Sample, values: Floats, terms: list[Columns]) -> "Scaling":
+        """For a sample's covariates, and some of its values. With none, values stay as they are."""
         weights = sample.row_weights * np.ones(sample.n_rows)
-        values, means = sample.value[kept], weights @ sample.covariates / weights.sum()
+        means = weights @ sample.covariates / weights.sum()
         centred, whitener = sample.covariates - means, np.zeros((len(means),) * 2)
         covariance = centred.T * weights @ centred / weights.sum()
         for term in terms:

@@ -1,6 +1,8 @@
 """Choosing the model: its knots, rank, serial terms and noise. A change is kept if it raises the evidence."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -105,25 +107,43 @@ def best_model(state: State, changing_noise: bool) -> State:
     with progress("Likelihood fit: models tried") as bar:
         while (trial := moves.finer_mean(state)) and is_better(trial, state):
             state = trial
-        state, turn, failures = _reweighed(state, changing_noise), 0, 0
-        for _ in range(_MOST_TRIALS):
-            trial = _MOVES[turn % len(_MOVES)](state)
-            bar.update(trial is not None)
-            if trial and is_better(trial, state):
-                state, failures = _reweighed(trial, changing_noise), 0
-            else:
-                turn, failures = turn + 1, failures + 1
-            if failures == len(_MOVES):
-                break
-        if state.design.family.has_noise:
-            state = tuned(state.design, state.covariance, None, state.steps, final=True).optimised(ROUGH)
-        else:  # working values mislead about priors far from their own, so the evidence checks the choice
-            state = settled(state, with_mean=True)
-            freed = freed_along(state.mean_prior, state.design, state.covariance)
-            state = tuned(state.design, state.covariance, freed, state.steps).optimised(ROUGH)
+        state = improved(
+            _reweighed(state, changing_noise), _MOVES, lambda own: _reweighed(own, changing_noise), bar.update
+        )
+        state = with_last_priors(state)
         if changing_noise and (moved := noise.with_noise_by_level(state)):
             state = _reweighed(moved, changing_noise, final=True)
         return polished(state)
+
+
+def improved(
+    state: State,
+    changes: Sequence[Callable[[State], State | None]],
+    after: Callable[[State], State],
+    count: Callable[[int], Any],
+) -> State:
+    """Make each kind of change for as long as it helps, and `after` each that does. Trials are `count`ed."""
+    turn, failures = 0, 0
+    for _ in range(_MOST_TRIALS):
+        trial = changes[turn % len(changes)](state)
+        count(trial is not None)
+        if trial and is_better(trial, state):
+            state, failures = after(trial), 0
+        else:
+            turn, failures = turn + 1, failures + 1
+        if failures == len(changes):
+            break
+    return state
+
+
+def with_last_priors(state: State) -> State:
+    """With every prior chosen again, and the mean's left free along the loadings."""
+    if state.design.family.has_noise:
+        return tuned(state.design, state.covariance, None, state.steps, final=True).optimised(ROUGH)
+    # Working values mislead about priors far from their own, so the evidence checks the choice.
+    state = settled(state, with_mean=True)
+    freed = freed_along(state.mean_prior, state.design, state.covariance)
+    return tuned(state.design, state.covariance, freed, state.steps).optimised(ROUGH)
 
 
 def polished(state: State) -> State:

@@ -53,9 +53,10 @@ def refreshed(state: "State", step: float) -> Design:
         slopes, curvatures = (
             x * design.sample.row_weights for x in family.dispersion_scores(design.sample, mean, variance)
         )
-        change = step * slopes.sum() / (max(curvatures.sum(), abs(slopes.sum()) / 2) + 1e-3)
+        slope = slopes.sum() + (design.remainder.by_dispersion if design.remainder else 0)
+        change = step * slope / (max(curvatures.sum(), abs(slope) / 2) + 1e-3)
         family = replace(family, alpha=float(np.clip(family.alpha * np.exp(change), *ALPHAS)))
-    if _may_scatter(family, design.sample):
+    if _may_scatter(family, design.sample) and not design.remainder:
         family = replace(family, excess=_excess(family, design.sample, mean, variance, step))
     return replace(design, sample=family.with_sites(design.sample, mean, variance, step), family=family)
 
@@ -100,6 +101,14 @@ def first_score(state: "State") -> Floats:
     if covariance.rank and covariance.loadings.level[0] == 0:
         direction[: own.factor.shape[1]] = np.linalg.lstsq(own.factor, own.loadings.values[0], rcond=None)[0]
     return direction
+
+
+def dispersion_slope(state: "State") -> float:
+    """Of the log-likelihood in log(alpha), if there is one."""
+    family, sample = state.design.family, state.design.sample
+    if not (isinstance(family, Counts) and family.parameters):
+        return 0.0
+    return float((sample.row_weights * family.dispersion_scores(sample, *cavities(state))[0]).sum())
 
 
 def dispersion_variance(state: "State") -> float:

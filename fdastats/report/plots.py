@@ -139,6 +139,23 @@ def scree(ax: Any, shares: np.ndarray, retained: int) -> None:
     ax.set(xticks=numbers[:: 1 + len(shares) // 13], ylim=(0, 104))
 
 
+def classes(ax: Any, means: pd.DataFrame, curves: pd.DataFrame, members: np.ndarray) -> None:
+    """Each class's mean, over the faint `curves` of its members."""
+    x, drawn = positions(ax.xaxis, means.index), []
+    for k, name in enumerate(means):
+        ax.plot(x, curves[members == k].to_numpy().T, color=colour(k), alpha=0.18, linewidth=0.7)
+        drawn += ax.plot(x, means[name].to_numpy(), color=colour(k), linewidth=2.5, zorder=3)
+    legend(ax, drawn, list(means), above=True)
+
+
+def centiles(ax: Any, curves: pd.DataFrame) -> None:
+    """Curves whose columns are shares, each labelled at its end."""
+    x = positions(ax.xaxis, curves.index)
+    for share, curve in curves.items():
+        ax.plot(x, curve.to_numpy(), color=BLUE, linewidth=1.8 if share == 0.5 else 0.8)
+        ax.annotate(f" {100 * share:g}", (x[-1], curve.iloc[-1]), va="center", fontsize="small", color=BLUE)
+
+
 def shares(ax: Any, table: pd.DataFrame) -> None:
     """A table of shares as shaded cells, with their percentages."""
     ax.pcolormesh(table.to_numpy(), cmap="Blues", vmin=0, vmax=1.6, edgecolors="white")
@@ -149,14 +166,16 @@ def shares(ax: Any, table: pd.DataFrame) -> None:
     ax.invert_yaxis()
 
 
-def criterion(ax: Any, curves: Mapping[str, pd.Series], chosen: Mapping[str, float]) -> None:
-    """Criteria against a tuning constant on a log axis, with each choice marked."""
+def criterion(
+    ax: Any, curves: Mapping[str, pd.Series], chosen: Mapping[str, float], scale: str = "log"
+) -> None:
+    """Criteria against a tuning constant, with each choice marked."""
     drawn = []
     for k, (name, curve) in enumerate(curves.items()):
         drawn += ax.plot(curve.index.to_numpy(), curve.to_numpy(), "o-", color=colour(k), markersize=3)
         if name in chosen:
             ax.axvline(chosen[name], color=colour(k), linestyle=":")
-    ax.set_xscale("log")
+    ax.set_xscale(scale)
     if len(drawn) > 1:
         legend(ax, drawn, list(curves))
 

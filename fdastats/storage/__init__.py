@@ -30,6 +30,7 @@ from fdastats.components.functions import Grid, Spline
 from fdastats.components.joint import JointModel
 from fdastats.components.model import Fixed, LatentModel
 from fdastats.components.prediction import Scores
+from fdastats.components.reference import Chart, Shape
 from fdastats.components.sandwich import Sandwich
 from fdastats.data.columns import TimeAxis
 from fdastats.data.expression import Expression
@@ -165,7 +166,7 @@ register(likelihood_estimate=LikelihoodEstimate, scaling=Scaling, prior=Prior, c
 register(gross_errors=GrossErrors, loadings=Loadings, serial=Serial, noise=Noise)
 register(level=Level, fixed=Fixed, varying_errors=VaryingErrors, cosines=Cosines)
 register(joint_estimate=JointEstimate, joint_model=JointModel, joint_parameters=Parameters, space=Space)
-register(counts=Counts, outcome=Outcome)
+register(counts=Counts, outcome=Outcome, chart=Chart, shape=Shape)
 register(cyclic_basis=CyclicSpline, curves_pca=CurvesPCA, derivative_basis=Derivative)
 register(**{f"{name.lower()}_basis": getattr(basis, name) for name in basis.__all__ if name != "Basis"})
 define(

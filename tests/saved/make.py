@@ -128,6 +128,7 @@ def results(data):
     both = data.assign(other=(data["value"] + np.sin(1000 * data["time"])).where(data["subject"] != 1))
     joint = FPCA.from_formula("value + other ~ fpc(date, name) + age", both).fit(grid=11)
     yield "fpca-joint-likelihood-limits", joint
+    yield "classes-joint", joint.cluster(2)
     (other := joint.response("other")).remove_data()
     yield "fpca-response-likelihood-removed", other
     model = Smooth.from_formula("value ~ curve(zoned, name)", data, basis.BSpline(6), weights="age")
@@ -160,6 +161,8 @@ def answers(name, result, rows):
         rows = rows.assign(value=np.exp(rows["value"] / 2).round())
     if "joint" in name or "response" in name:
         rows = rows.assign(other=rows["value"].where(rows["subject"] == 0))
+    if name.startswith("classes"):
+        return {"means": result.means, "criteria": result.criteria, "new": result.predict_proba(rows)}
     found = {"predict": result.predict(rows)}
     if name.startswith("local"):
         return found | {"df": result.df, "sse": result.sse}
@@ -177,6 +180,8 @@ def answers(name, result, rows):
         found |= {"mean_band": result.bands(), "PC1_band": result.bands("PC1")}
         own = result.response("other") if "joint" in name else result
         found["prediction_limits"] = own.get_prediction(rows).summary_frame()
+    if "joint" in name or "counts" in name:
+        found["centiles"] = result.centiles()
     if "nested" in name:
         found |= {"icc": result.icc_limits(over_time=True), "scores of ages": result.level("age").scores}
     if "varying" in name:

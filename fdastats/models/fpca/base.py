@@ -11,7 +11,7 @@ from fdastats import storage
 from fdastats.components.estimate import Level
 from fdastats.components.prediction import Scores
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca import counts, hypotheses, levels, prediction
+from fdastats.models.fpca import classes, counts, hypotheses, levels, prediction
 from fdastats.models.fpca.fit import Fit
 
 
@@ -41,7 +41,7 @@ class FittedResults(levels.ScoreResults, storage.Saved, LikelihoodModelResults):
         )
         del self.normalized_cov_params  # statsmodels' None would hide the property
 
-    effect_ratios = counts.effect_ratios
+    effect_ratios, cluster = counts.effect_ratios, classes.cluster
     transform, score_covariances = prediction.transform, prediction.score_covariances
     cov_params, conf_int, t_test = hypotheses.cov_params, hypotheses.conf_int, hypotheses.t_test
     bse, tvalues, pvalues = (

@@ -15,6 +15,7 @@ from fdastats.components.checks import Checks
 from fdastats.components.counts import Counts
 from fdastats.components.estimate import Estimate, Options, Uncertainty
 from fdastats.components.prediction import PredictionErrors, Scores
+from fdastats.components.reference import Chart
 from fdastats.data.folds import SubjectOrder
 from fdastats.data.labels import clusters_of, joined, observed_positions
 from fdastats.data.sample import Sample, column_of
@@ -63,6 +64,7 @@ class Fit:
         "n_outliers",
         "overdispersion",
         "average",
+        "reference",
     )
 
     @classmethod
@@ -198,6 +200,12 @@ class Fit:
         curves = np.concatenate([model.fixed.curve(1, x - model.covariate_means)(self.points) for x in kinds])
         expected = self.counts.expected(curves, np.tile(between, len(kinds))).reshape(len(kinds), -1)
         return np.average(expected, 0, np.bincount(which.ravel(), sample.weights[chosen]))
+
+    @cached_property
+    def reference(self) -> Chart | None:
+        """The distribution of Gaussian readings, for reference charts."""
+        with threads(self.n_jobs):
+            return None if self.counts or not self.study else Chart.of(self.estimate.model, self.sample)
 
     def normal_scores(self, within: Floats | float = 0.5) -> Floats:
         """Each reading's place in what its subject's other visits predict, so far `within` a count's probability."""

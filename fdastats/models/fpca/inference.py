@@ -69,7 +69,11 @@ class BootstrapResults:
 
 
 def bands(
-    self: "FPCAResults", what: str = "mean", alpha: float = 0.05, simultaneous: bool = False
+    self: "FPCAResults",
+    what: str = "mean",
+    alpha: float = 0.05,
+    simultaneous: bool = False,
+    derivative: int = 0,
 ) -> pd.DataFrame:
     """Confidence limits for the mean, an eigenfunction or an effect curve, corrected for smoothing bias.
 
@@ -80,20 +84,30 @@ def bands(
     alpha : float
     simultaneous : bool
         Cover the whole curve at once, not each time on its own.
+    derivative : int
+        1 gives the mean's velocity, per unit of time (per day, for dates).
 
     Returns
     -------
     DataFrame
         `estimate`, `lower` and `upper` on the grid.
     """
+    if count("derivative", derivative, 0, 2):
+        one_of("With a derivative, what", what, ["mean"])
     own = ["mean", *self.eigenvalues.index]
     if one_of("what", what, [*own, *self.effect_curves.columns]) not in own:
         return self.effect(what).bands(alpha, simultaneous)
     error, points = self._fit.uncertainty, self._fit.points
     if what != "mean":
         return self._band(what, error.eigenfunctions, error.eigenfunction_errors, alpha, simultaneous)
-    curves = self.mean.to_numpy(), error.mean(points), error.mean_errors(points)
-    return limits_frame(self.mean, *band(*curves, error.dof, level(alpha), simultaneous))
+    splines = self._fit.estimate.model.mean, error.mean, error.mean_errors
+    curves = [
+        own.derivative(points, derivative) / self._fit.reader.axis.length**derivative for own in splines
+    ]
+    return limits_frame(
+        pd.Series(curves[0], self.grid),
+        *band(curves[0], curves[1], curves[2], error.dof, level(alpha), simultaneous),
+    )
 
 
 def bootstrap(self: "FPCAResults | JointResults", reps: int = 200, rng: Any = None) -> BootstrapResults:

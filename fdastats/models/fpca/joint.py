@@ -10,7 +10,7 @@ import pandas as pd
 from fdastats import storage
 from fdastats._options import level, one_of, table_fits
 from fdastats.models.base import CurveModel
-from fdastats.models.fpca import inference, joint_report, prediction
+from fdastats.models.fpca import charts, inference, joint_report, prediction
 from fdastats.models.fpca.base import FittedResults
 from fdastats.models.fpca.response import JointFit
 from fdastats.models.fpca.results import FPCAResults
@@ -199,6 +199,26 @@ class JointResults(FittedResults):
             As in `FPCAResults.curves`.
         """
         return self._stacked(lambda own: own.curves(times, derivative), axis=1)
+
+    def inverse_transform(self, scores: Any, times: Any = None, derivative: int = 0) -> pd.DataFrame:
+        """Rows by pairs of response and time: the curves that have these scores.
+
+        Parameters
+        ----------
+        scores, times, derivative
+            As in `FPCAResults.inverse_transform`.
+        """
+        return self._stacked(lambda own: own.inverse_transform(scores, times, derivative), axis=1)
+
+    def centiles(self, q: Any = charts.USUAL, exog: Any = None) -> pd.DataFrame:
+        """Each response's reference curves, under its name.
+
+        Parameters
+        ----------
+        q, exog
+            As in `FPCAResults.centiles`.
+        """
+        return self._stacked(lambda own: own.centiles(q, exog))
 
     def bands(self, what: str = "mean", alpha: float = 0.05, simultaneous: bool = False) -> pd.DataFrame:
         """Confidence limits by response and time.

@@ -1,4 +1,4 @@
-"""The results' methods that apply the fit to rows: scores, curves and predictions."""
+"""The results' methods that apply the fit to rows: scores and predictions."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,11 +7,8 @@ import numpy as np
 import pandas as pd
 from statsmodels.regression.linear_model import PredictionResults
 
-from fdastats._options import one_of, table_fits
+from fdastats._options import one_of
 from fdastats._runtime import threads
-from fdastats._types import Floats
-from fdastats.basis.curves import Curves
-from fdastats.basis.splines import BSpline, interpolant
 from fdastats.components.prediction import curve_variances, latent_covariances
 from fdastats.data.sample import column_of
 from fdastats.data.study import Rows
@@ -21,58 +18,6 @@ from fdastats.models.fpca.fit import Fit
 if TYPE_CHECKING:
     from fdastats.models.fpca.base import FittedResults
     from fdastats.models.fpca.results import FPCAResults
-
-
-def curves(self: "FPCAResults", times: Any = None, derivative: int = 0) -> pd.DataFrame:
-    """Each subject's fitted trajectory, with the effects of its fixed covariates.
-
-    Parameters
-    ----------
-    times : array_like, optional
-        By default the grid. Times outside the domain give NaN, with a warning.
-    derivative : int
-        1 gives velocities, per unit of time (per day, for dates).
-
-    Returns
-    -------
-    DataFrame
-        Subjects by times. Nested curves have a row for each subject and day.
-    """
-    fit, axis = self._fit, self._fit.reader.axis
-    if derivative:
-        return self.to_curves()(self.grid if times is None else times, derivative)
-    index, numbers = (self.grid, fit.times) if times is None else axis.requested(times)
-    table_fits("The curves", len(fit.labels), len(index))
-    return pd.DataFrame(_curves(fit, axis.to_unit(numbers)), fit.labels, index, copy=False)
-
-
-def to_curves(self: "FPCAResults") -> Curves:
-    """The subjects' `curves` as `Curves`, with derivatives and integrals.
-
-    A likelihood fit gives its own splines, and a local-linear one cubic splines through its grid.
-    """
-    fit, axis, fitted = self._fit, self._fit.reader.axis, self._fit.estimate.model.mean.basis.opened()
-    table_fits("The curves", len(fit.labels), len(fitted))
-    if fitted.order == 4:  # the mean's basis holds the eigenfunctions too
-        basis = BSpline(breaks=axis.from_unit(np.array(fitted.breaks)).tolist())
-        coefficients = fitted.from_sites @ _curves(fit, fitted.sites).T
-    else:
-        basis, coefficients = interpolant(fit.times, _curves(fit, fit.points).T, 4)
-    return Curves(basis, pd.DataFrame(coefficients.T, fit.labels), axis, fit.reader.value_name)
-
-
-def _curves(fit: Fit, unit: Floats) -> Floats:
-    if fit.levels is None:
-        raise ValueError(
-            "A covariate changes over a subject's visits, so a subject has no single curve. "
-            "Use predict() with the covariates' values at each time."
-        )
-    values = fit.scores.reported @ fit.estimate.components.eigenfunctions[: fit.estimate.retained](unit).T
-    values += fit.estimate.model.mean(unit)
-    values += fit.levels[:, :1]
-    if varying := fit.estimate.model.varying:
-        values += fit.levels[:, 1:] @ varying(unit).T
-    return values
 
 
 def transform(self: "FittedResults", data: Any) -> pd.DataFrame:

@@ -64,6 +64,7 @@ class ResponseFit(Fit):
         "n_outliers",
         "overdispersion",
         "average",
+        "reference",
         "subject_labels",
     )
 

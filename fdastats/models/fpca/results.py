@@ -8,6 +8,7 @@ import pandas as pd
 from fdastats import storage
 from fdastats._options import one_of
 from fdastats.models.fpca import (
+    charts,
     contrasts,
     counts,
     diagnostics,
@@ -19,6 +20,7 @@ from fdastats.models.fpca import (
     prediction,
     regression,
     summary,
+    trajectories,
 )
 from fdastats.models.fpca.base import FittedResults
 from fdastats.models.fpca.fit import Fit
@@ -32,7 +34,9 @@ class FPCAResults(levels.ComponentResults, FittedResults):
     For nested curves it has the eigenvalues of each `level`, and the components here are those of both together.
     """
 
-    curves, to_curves = prediction.curves, prediction.to_curves
+    curves, to_curves = trajectories.curves, trajectories.to_curves
+    curve_bands, inverse_transform = trajectories.curve_bands, trajectories.inverse_transform
+    centiles, zscores, plot_centiles = charts.centiles, charts.zscores, charts.plot_centiles
     t_test_pairwise = hypotheses.t_test_pairwise
     predict, get_prediction = prediction.predict, prediction.get_prediction
     bands, bootstrap = inference.bands, inference.bootstrap

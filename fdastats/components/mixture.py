@@ -1,0 +1,170 @@
+"""Classes of trajectory: a mixture of Gaussians for the scores, fitted to what each subject's visits say of them.
+
+In class c the scores are N(means[c], root root'). A subject's visits have the log-likelihood
+``cross @ u - u @ gram @ u / 2`` for scores u, so one with few visits counts for little and gets vague probabilities.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from fdastats._types import Floats, Ints
+from fdastats.components.posterior import Posterior
+
+_MOST_DIRECTIONS, _SEEN = (
+    10,
+    0.1,
+)  # the least share of a score's variance that visits must explain, for it to count
+_SEARCH_SUBJECTS = 1500
+_STARTS, _FIRST_STEPS, _FINALISTS = 6, 12, 2
+_SHARE_PRIOR = 1.0  # subjects' worth in each class, so that none is made for one odd subject
+_MEAN_PRIOR = (
+    4.0  # the prior variance of a class's mean score, where all subjects' scores have a variance of 1
+)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What subjects' visits say of some scores, with the others integrated out."""
+
+    gram: Floats
+    cross: Floats
+    weights: Floats
+
+    @classmethod
+    def of(
+        cls, means: Floats, covariances: Floats, directions: Floats, weights: Floats | float = 1.0
+    ) -> "Evidence":
+        """From the posteriors of z under a standard normal prior, for the scores ``z @ directions``."""
+        precision = np.linalg.inv(directions.T @ covariances @ directions)
+        cross = np.einsum("iab,ib->ia", precision, means @ directions)
+        return cls(precision - np.eye(directions.shape[1]), cross, weights * np.ones(len(means)))
+
+    def take(self, subjects: Ints) -> "Evidence":
+        return Evidence(self.gram[subjects], self.cross[subjects], self.weights[subjects])
+
+
+def directions_for(covariances: Floats, sizes: Floats) -> Floats:
+    """Orthonormal directions of z that the visits tell about. `sizes` is the Gram matrix of z's loadings: if
+    there are many such directions, those of the largest curves are taken."""
+    learned, turn = np.linalg.eigh(np.eye(len(sizes)) - covariances.mean(axis=0))
+    turn = turn[:, learned > _SEEN]
+    return turn @ np.linalg.eigh(turn.T @ sizes @ turn)[1][:, ::-1][:, :_MOST_DIRECTIONS]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """The classes' `shares` and `means`, and a `root` of the covariance within each.
+
+    `llf` is the log-likelihood less that of the fit without classes.
+    """
+
+    shares: Floats
+    means: Floats
+    root: Floats
+    llf: float = 0.0
+
+    def solved(self, evidence: Evidence) -> tuple[Floats, Floats, Floats, Floats]:
+        """By subject: its log-likelihood and its probabilities; the precision of its scores' estimate about a class's
+        mean; and that times its distance from each class's."""
+        loaded = evidence.gram @ self.root
+        posterior = Posterior.of(self.root.T @ loaded, (evidence.cross @ self.root)[:, :, None])
+        half = posterior.root @ loaded.swapaxes(1, 2)
+        precision = evidence.gram - half.swapaxes(1, 2) @ half
+        score = evidence.cross - np.einsum("ika,ik->ia", half, posterior.whitened[:, :, 0])
+        applied = (precision.reshape(-1, len(self.root)) @ self.means.T).reshape(*score.shape, -1)
+        logs = np.log(self.shares) + score @ self.means.T - np.einsum("iac,ca->ic", applied, self.means) / 2
+        likelihoods = np.exp(logs - (top := logs.max(axis=1, keepdims=True)))
+        totals = likelihoods.sum(axis=1, keepdims=True)
+        return (
+            posterior.log_ratio + (top + np.log(totals))[:, 0],
+            likelihoods / totals,
+            precision,
+            score[:, :, None] - applied,
+        )
+
+    def probabilities(self, evidence: Evidence) -> Floats:
+        return (
+            self.solved(evidence)[1]
+            if len(self.shares) > 1 and len(evidence.cross)
+            else np.ones((len(evidence.cross), len(self.shares)))
+        )
+
+    def optimised(
+        self, evidence: Evidence, most_steps: int = 500, tolerance: float = 1e-3
+    ) -> tuple["Mixture", float]:
+        """The posterior mode near this mixture, and its log posterior."""
+        (count, size), weights, n = self.means.shape, evidence.weights, evidence.weights.sum()
+        plain = weights @ Posterior.of(evidence.gram, evidence.cross[:, :, None]).log_ratio
+
+        def at(vector: Floats) -> Mixture:
+            logits, means, root = np.split(vector, [count, count * (1 + size)])
+            return Mixture(
+                special.softmax(logits.clip(-30, 30)), means.reshape(count, size), root.reshape(size, size)
+            )
+
+        def loss(vector: Floats) -> tuple[float, Floats]:
+            own = at(vector)
+            logs, probabilities, precision, scores = own.solved(evidence)
+            probabilities = probabilities * weights[:, None]
+            weighted = scores * probabilities[:, None]
+            by_matrix = np.tensordot(weighted, scores, ([0, 2], [0, 2])) - np.tensordot(weights, precision, 1)
+            value = (
+                weights @ logs
+                - plain
+                + _SHARE_PRIOR * np.log(own.shares).sum()
+                - (own.means**2).sum() / (2 * _MEAN_PRIOR)
+            )
+            slopes = (
+                probabilities.sum(axis=0) + _SHARE_PRIOR - own.shares * (n + count * _SHARE_PRIOR),
+                weighted.sum(axis=0).T - own.means / _MEAN_PRIOR,
+                by_matrix @ own.root,
+            )
+            return -value / n, -np.concatenate([x.ravel() for x in slopes]) / n
+
+        start = np.r_[np.log(self.shares), self.means.ravel(), self.root.ravel()]
+        options = {"maxiter": most_steps, "ftol": tolerance / n / 10, "gtol": 1e-7, "maxcor": 20}
+        found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
+        best, order = at(found.x), np.argsort(-found.x[:count], kind="stable")
+        llf = float(weights @ best.solved(evidence)[0] - plain)
+        return Mixture(best.shares[order], best.means[order], best.root, llf), -n * found.fun
+
+
+def mixtures(evidence: Evidence, most: int) -> list[Mixture]:
+    """The best mixture of 1, 2, ... classes. Starts are drawn by the subjects' data, and not by their order."""
+    posterior = Posterior.of(evidence.gram, evidence.cross[:, :, None])
+    order, size = np.argsort(posterior.log_ratio, kind="stable"), evidence.cross.shape[1]
+    rng = np.random.RandomState(0)  # this stream is frozen across releases
+    chosen = rng.permutation(order)[:_SEARCH_SUBJECTS]
+    some, scores = evidence.take(chosen), posterior.mean[chosen]
+    found = [Mixture(np.ones(1), np.zeros((1, size)), np.eye(size)).optimised(evidence)[0]]
+    for count in range(2, most + 1):
+        last, starts = found[-1], []
+        root = np.linalg.cholesky(last.root @ last.root.T + 0.05 * np.eye(size))
+        for turn in range(_STARTS):
+            starts.append(
+                Mixture(
+                    np.full(count, 1 / count),
+                    0.8 * scores[rng.choice(len(scores), count, False)],
+                    0.6 * np.eye(size),
+                )
+            )
+            # A class of the last mixture is split in two, along the direction of one of its subjects.
+            which = turn % (count - 1)
+            members = last.probabilities(some)[:, which] + 1e-9
+            apart = scores[rng.choice(len(scores), p=members / members.sum())] - last.means[which]
+            apart *= 0.6 / (np.linalg.norm(apart) + 1e-9)
+            shares, means = (
+                np.append(last.shares, last.shares[which]),
+                np.vstack([last.means, last.means[which] - apart]),
+            )
+            shares[[which, -1]] /= 2
+            means[which] += apart
+            starts.append(Mixture(shares, means, 0.8 * root))
+        tried = sorted((start.optimised(some, _FIRST_STEPS) for start in starts), key=lambda pair: -pair[1])
+        best = max(
+            (own.optimised(some, tolerance=0.01) for own, _ in tried[:_FINALISTS]), key=lambda pair: pair[1]
+        )[0]
+        found.append(best.optimised(evidence)[0])
+    return found

@@ -1,0 +1,119 @@
+"""Large studies: the model is chosen on a subsample, and every row then corrects it.
+
+One pass gives the slopes of everyone's log-likelihood at the subsample's fit. The subsample, weighted to stand for
+everyone and tilted to have those slopes, is then a surrogate whose optimum is within a small part of a standard error
+of the true one (Jordan, Lee and Yang, 2019). Further components that only the whole study shows are found on it too.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg
+
+from fdastats._runtime import added, each, progress
+from fdastats._types import Floats
+from fdastats.data.folds import SubjectOrder
+from fdastats.data.sample import Sample
+from fdastats.likelihood import moves, search, sites
+from fdastats.likelihood.design import Design, Remainder
+from fdastats.likelihood.evidence import ROUGH
+from fdastats.likelihood.readings import latent_model, weighed
+from fdastats.likelihood.restricted import Marginal, Restricted
+from fdastats.likelihood.scaling import Scaling
+from fdastats.likelihood.scoring import State
+from fdastats.likelihood.smoothness import tuned
+
+# A subsample has so many subjects, or so many times the root of their number; but about so many rows at most.
+_SUBJECTS, _PER_ROOT, _ROWS, _FEWEST = 1000, 4, 150_000, 100
+_EXTREMES = 10  # subjects with each covariate's least and greatest values, so that no rare level is missing
+_MOST_PASSES = 5
+_NEGLIGIBLE = (
+    0.1  # a pass's gain in log-likelihood, for each of the subsample's subjects, that needs no further one
+)
+_PIECE_ROWS, _PIECE_SUBJECTS = 60_000, 1500
+_MOVES = moves.one_more, moves.one_more_shared, moves.with_serial, moves.fewer, moves.without_serial
+
+
+def subsample(sample: Sample) -> Sample:
+    """The subjects, or clusters, on which the model is chosen: the sample itself, unless that is much larger."""
+    n = sample.level_sizes[-1]
+    count = max(
+        min(max(_SUBJECTS, _PER_ROOT * np.sqrt(n)) * n / sample.n_subjects, _ROWS * n / sample.n_rows),
+        _FEWEST,
+    )
+    if n < 3 * count:
+        return sample
+    units = (
+        sample
+        if sample.clusters is None
+        else replace(sample, starts=sample.starts[sample.clusters], clusters=None)
+    )
+    order = SubjectOrder.of(units)
+    chosen = [order.spread(int(count))]
+    for column in (units.time, *units.covariates.T):
+        for reduce in (np.minimum, np.maximum):
+            own = reduce.reduceat(column, units.starts[:-1])[order.order]
+            extreme = np.flatnonzero(own == reduce.reduce(own))
+            if len(extreme) * count < _EXTREMES * n:
+                chosen.append(order.order[extreme[:: 1 + len(extreme) // _EXTREMES]])
+    return sample.take_units(np.unique(np.concatenate(chosen)))
+
+
+def extended(state: State, sample: Sample, scaling: Scaling) -> State:
+    """From the fit to a subsample, that to the whole `sample`."""
+    some = state.design.sample
+    weights = some.row_weights * np.full(some.n_rows, sample.effective_sizes[-1] / some.effective_sizes[-1])
+    weighted = replace(state.design, sample=replace(some, extra=some.extra | {"sampling": weights}))
+    state = replace(state, missed=0.0).moved(state.covariance, design=weighted)
+    with progress("Likelihood fit: passes over all rows") as bar:
+        for turn in range(_MOST_PASSES):
+            start = _corrected(state, sample, scaling)
+            state = start.optimised(ROUGH)
+            gain = state.objective - start.objective
+            if not turn:
+                state = search.improved(
+                    tuned(state.design, state.covariance, None, state.steps).optimised(ROUGH),
+                    _MOVES,
+                    lambda own: own,
+                    int,
+                )
+                state = search.with_last_priors(state)
+                gain = max(gain, state.likelihood.value - start.likelihood.value)
+            bar.update()
+            # The surrogate's curvature errs by the root of one over its subjects, so little of a gain is left over.
+            if gain < _NEGLIGIBLE * some.level_sizes[-1]:
+                break
+    return search.polished(state)
+
+
+def _corrected(state: State, sample: Sample, scaling: Scaling) -> State:
+    """The subsample's state with the `Remainder` that gives it the whole sample's slopes."""
+    plain, model, covariance, fixed = (
+        replace(state.design, remainder=None),
+        latent_model(state),
+        state.covariance,
+        state.likelihood.fixed,
+    )
+
+    def terms(design: Design) -> tuple[Floats, Floats, float, float]:
+        marginal = Marginal(design, covariance)
+        slopes = marginal.differentiate(covariance, fixed, np.empty((len(fixed), 0)), inform=False)
+        products = marginal.products - np.diag(np.append(design.weak_priors, 0))
+        here = replace(state, likelihood=Restricted.at(marginal, fixed))
+        return products, slopes.by_matrix, slopes.gradient[-1], sites.dispersion_slope(here)
+
+    def of_run(run: slice) -> tuple[Floats, Floats, float, float]:
+        rows, trust = weighed(model, scaling.apply(sample.part(run)))
+        return terms(replace(plain, sample=rows, trust=trust))
+
+    whole = added(each(of_run, sample.pieces(_PIECE_ROWS, _PIECE_SUBJECTS)))
+    own, to_residuals = terms(plain), np.append(-fixed, 1)
+    ridge = np.diag(1e-8 * whole[0].diagonal()[:-1] + 1e-8)
+    ratios, turn = linalg.eigh(whole[0][:-1, :-1] + ridge, own[0][:-1, :-1] + ridge)
+    stretch = linalg.block_diag(turn * np.sqrt(ratios.clip(1e-8)) @ np.linalg.inv(turn), 1)
+    stretch[:-1, -1] = stretch[:-1, :-1] @ fixed - fixed
+    by_fixed = (whole[0] @ to_residuals - stretch.T @ own[0] @ to_residuals)[:-1]
+    precision = state.derivatives.precision / np.reshape(plain.sample.effective_sizes, (-1, 1, 1))
+    slopes = [x - part for x, part in zip(whole[1:], own[1:])]
+    remainder = Remainder(stretch, by_fixed, slopes[0], slopes[1], slopes[2], covariance, precision)
+    return state.moved(covariance, design=replace(plain, remainder=remainder))
