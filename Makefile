@@ -12,13 +12,15 @@ example: $(READY)
 test: $(READY)
 	$(BIN)/pytest -q -n auto
 
-# The same tests on kernels that check every index, and on the oldest statsmodels that is supported.
+# The tests again, on kernels that check every index and on the oldest statsmodels that is supported.
+# Those that only repeat fits to measure accuracy are left out.
+SIMULATIONS := large likelihood_refinements limits local_refinements ordinary varying examples_and_docs invariants
 test-checked: $(READY)
 	FDASTATS_BOUNDSCHECK=1 $(BIN)/python setup.py -q build -j 4 --build-base build/checked --build-lib build/checked/lib
 	$(BIN)/pip install -q --no-deps --upgrade --target build/checked/lib statsmodels==0.14.6
 	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/python -P -c \
 	  "import fdastats._kernels as k, statsmodels as s; assert 'checked' in k.__file__ and s.__version__ == '0.14.6'"
-	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/pytest -q -n auto
+	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/pytest -q -n auto $(SIMULATIONS:%=--ignore tests/test_%.py)
 
 # The examples, built and run on the lowest version of everything that pyproject.toml gives a floor.
 LOWEST ?= build/lowest

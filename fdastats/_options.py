@@ -11,6 +11,7 @@ MAX_COMPONENTS = 100
 MAX_COVARIATES = 200
 MAX_VARYING = 20  # columns whose effects are curves
 MAX_RESPONSES = 30
+MAX_DAYS = 20_000  # nested curves of one subject, which are worked on together
 MAX_SPLINES = 200_000
 MAX_DENSE_BASIS = 2001  # for a basis whose matrices are not banded
 MAX_CORRELATED = 5000  # visits of one curve under an error covariance

@@ -9,9 +9,12 @@ from scipy import stats
 from fdastats import _kernels
 from fdastats.basis import _banded
 from fdastats.basis.kernels import Kernel
+from fdastats.basis.splines import BSpline, CyclicSpline
 from fdastats.components import _subjects, posterior
+from fdastats.components.functions import Spline
 from fdastats.data.sample import Sample
 from fdastats.likelihood import _loops
+from fdastats.likelihood.design import SparseRows
 from fdastats.local_linear import binning
 from support import KERNELS, close
 
@@ -193,3 +196,15 @@ def test_banded_least_squares():
     close(left, np.linalg.lstsq(design, values)[1])
     for offset in range(band):
         close(inverse[0, : size - offset, offset], np.diag(exact, offset))
+
+
+@pytest.mark.parametrize("kind", [BSpline, CyclicSpline])
+def test_cubic_splines_match_scipys(kind):
+    rng = np.random.default_rng(0)
+    basis = kind(breaks=np.r_[0, np.sort(rng.uniform(size=9)), 1].tolist())
+    times, table = np.r_[basis.breaks, rng.uniform(size=50)], rng.normal(size=(len(basis), 3))
+    np.testing.assert_allclose(
+        SparseRows.of_splines(basis, times).matrix.toarray(), basis.design(times).toarray(), atol=1e-12
+    )
+    np.testing.assert_allclose(Spline(basis, table)(times), basis.design(times) @ table, atol=1e-12)
+    assert np.isnan(Spline(basis, table)(np.array([np.nan]))).all()

@@ -50,6 +50,12 @@ def res():
     return fit(diary(), formula=NESTED, grid=TIMES)
 
 
+def test_too_many_days_are_refused():
+    day = np.arange(40_004) // 2
+    with pytest.raises(ValueError, match="past the limit of 20,000"):
+        FPCA(np.sin(day), np.arange(40_004) % 2, 1 * (day > 0), day=day)
+
+
 def covariance_of(res, rows):
     """Between rows of one person, from the reported levels."""
     shared, own = (

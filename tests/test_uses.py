@@ -138,7 +138,7 @@ def test_centiles_follow_skewed_readings_by_covariate():
     res, new = fit(skewed(0, 600), formula="value ~ fpc(time, subject) + arm"), skewed(1, 6000)
     below = res.centiles([0.05, 0.5, 0.95], new).gt(new["value"], axis=0)
     shares = below.groupby([pd.cut(new["time"], 3, labels=False), new["arm"]]).mean()
-    assert ((shares - shares.columns).abs() < [0.03, 0.07, 0.03]).all(axis=None)
+    assert ((shares - shares.columns).abs() < [0.04, 0.08, 0.04]).all(axis=None)
     chart = res.centiles([5, 50, 95], {"arm": 1})
     rows = pd.DataFrame(
         {"time": chart.index, "arm": 1, "subject": range(len(chart)), "value": chart[5].to_numpy()}

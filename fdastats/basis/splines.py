@@ -173,10 +173,6 @@ class BSpline(Basis):
         """Times as they stand among the breakpoints."""
         return times
 
-    def unfolded(self, times: Floats) -> Any:
-        """The `design` with one column for each B-spline on `knots`, so that each row's entries adjoin."""
-        return self.design(times)
-
     def opened(self) -> "BSpline":
         """A basis with two ends that holds these functions."""
         return self
@@ -205,9 +201,6 @@ class CyclicSpline(BSpline):
 
     def wrap(self, times: Floats) -> Floats:
         return self.ends[0] + (times - self.ends[0]) % 1
-
-    def unfolded(self, times: Floats) -> Any:
-        return super()._design(self.wrap(times), 0)
 
     def opened(self) -> BSpline:
         """On the unit interval."""

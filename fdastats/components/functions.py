@@ -4,16 +4,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import interpolate
 
 from fdastats import _kernels
 from fdastats._types import Floats
+from fdastats.basis import _cubic
 from fdastats.basis.splines import BSpline, interpolant
 
 
 @dataclass(frozen=True)
 class Spline:
-    """Functions on one B-spline basis. The first axis of `coefficients` runs over the basis."""
+    """Broken lines or cubic splines on one basis. The first axis of `coefficients` runs over the basis."""
 
     basis: BSpline
     coefficients: Floats
@@ -30,8 +30,9 @@ class Spline:
             return np.empty(shape)
         if self.basis.order == 2:  # the local-linear fit's hot loop
             return _kernels.interpolate(np.ascontiguousarray(time), knots[1:-1], self._table).reshape(shape)
-        splines = interpolate.BSpline.construct_fast(knots, self._table, self.basis.order - 1)
-        return splines(self.basis.wrap(time)).reshape(shape)
+        return _cubic.evaluate(
+            np.ascontiguousarray(self.basis.wrap(time), float), knots, self._table
+        ).reshape(shape)
 
     def derivative(self, time: Floats, order: int) -> Floats:
         """Times by functions. Broken lines have those of the cubic splines through their corners."""

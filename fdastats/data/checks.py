@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg, sparse
 
+from fdastats._options import MAX_DAYS, count
 from fdastats._types import Floats
 from fdastats.data.sample import Sample, column_of
 from fdastats.data.study import Reader
@@ -31,6 +32,8 @@ def check_sample(sample: Sample, reader: Reader) -> None:
             f"No {subject!r} has more than one {day.name!r}, so the two levels cannot be told apart. "
             f"Check their order, which is {subject}/{day.name} if each {subject} has several, or leave one out."
         )
+    if day and sample.clusters is not None:
+        count(f"The number of {day.name!r} in one {subject!r}", int(np.diff(sample.clusters).max()), 1, MAX_DAYS)
     if not sample.longest_span > 0:
         raise ValueError(
             f"No subject has two visits at different times, so the covariance cannot be estimated. "
@@ -79,10 +82,10 @@ def _check_covariates(sample: Sample, reader: Reader) -> None:
 
 def _without_trend(columns: Floats, time: Floats) -> Floats:
     """The residuals from a flexible broken line in time, which has a knot at each time if they are few."""
-    count = int(np.clip(len(time) // 4, 2, 100))
+    most = int(np.clip(len(time) // 4, 2, 100))
     knots = np.unique(time)
-    if len(knots) > count:
-        knots = knots[np.linspace(0, len(knots) - 1, count).round().astype(int)]
+    if len(knots) > most:
+        knots = knots[np.linspace(0, len(knots) - 1, most).round().astype(int)]
     left = np.clip(np.searchsorted(knots, time, side="right") - 1, 0, len(knots) - 2)
     share = (time - knots[left]) / np.diff(knots)[left]
     entries = np.column_stack([1 - share, share]).ravel(), np.column_stack([left, left + 1]).ravel()

@@ -162,6 +162,13 @@ class Sample:
         """At level 1, the entry of each cluster's first subject."""
         return by_subject[self.clusters[:-1]] if level and self.clusters is not None else by_subject
 
+    def designs(self, weights: Floats) -> tuple[Ints, Ints, Ints]:
+        """Kinds of subject by times and rows' weights: the first of each, each subject's, and their numbers."""
+        erratic = 12345.678 * self.time  # sums of an erratic function of these are equal only if they are
+        erratic -= np.floor(erratic)
+        key = self.per_subject((weights + np.pi) / (erratic + self.time + 1))
+        return np.unique(key, True, True, True)[1:]
+
     def with_values(self, value: Floats) -> "Sample":
         """The same visits with other values."""
         return replace(self, value=np.ascontiguousarray(value))

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from fdastats._runtime import added, each
 from fdastats._types import Floats, Ints
+from fdastats.basis import _cubic
 from fdastats.basis.splines import BSpline
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Spline
@@ -41,9 +42,8 @@ class SparseRows:
 
     @classmethod
     def of_splines(cls, basis: BSpline, time: Floats) -> "SparseRows":
-        matrix = basis.unfolded(time)
-        first, values = matrix.indices[:: basis.order].astype(np.intc), matrix.data.reshape(len(time), -1)
-        return cls(first, values, len(basis), matrix.shape[1] - len(basis))
+        first, values = _cubic.rows(np.ascontiguousarray(basis.wrap(time), float), basis.knots)
+        return cls(first, values, len(basis), len(basis.knots) - 4 - len(basis))
 
     @classmethod
     def of_columns(cls, columns: Floats) -> "SparseRows":
@@ -104,9 +104,7 @@ class Piece:
         )
         self.own = [self.mean.scaled(x) for x in design.multipliers(part)[1:]]
         self.own.append(SparseRows.of_columns(np.column_stack([part.covariates, part.value])).scaled(root))
-        # Sums of an erratic function of the times and weights are equal only if those are.
-        key = part.per_subject(np.sin(1 + 12345.678 * part.time) * (weights + np.pi))
-        _, self.heads, self.design, self.sizes = np.unique(key, True, True, True)
+        self.heads, self.design, self.sizes = part.designs(weights)
         self.clusters, self.sampling, self.counts = (
             part.clusters,
             part.weights,
@@ -181,7 +179,9 @@ class Remainder:
 
     def at(self, covariance: Covariance) -> tuple[float, Floats, float]:
         """Its value and slopes. Like any Gaussian likelihood's data, it is linear in the inverse of a variance."""
-        change = np.array([new.matrix - old.matrix for new, old in zip(covariance.levels, self.origin.levels)])
+        change = np.array(
+            [new.matrix - old.matrix for new, old in zip(covariance.levels, self.origin.levels)]
+        )
         damping = np.linalg.inv(np.eye(change.shape[1]) + self.precision @ change)
         ratio = self.origin.sigma2 / covariance.sigma2
         value = np.vdot(self.by_matrix, change @ damping) + self.by_noise * self.origin.sigma2 * (1 - ratio)

@@ -30,7 +30,7 @@ _MOST_PASSES = 5
 _NEGLIGIBLE = (
     0.1  # a pass's gain in log-likelihood, for each of the subsample's subjects, that needs no further one
 )
-_PIECE_ROWS, _PIECE_SUBJECTS = 60_000, 1500
+_PIECE_ROWS, _PIECE_SUBJECTS = 100_000, 6000
 _MOVES = moves.one_more, moves.one_more_shared, moves.with_serial, moves.fewer, moves.without_serial
 
 
@@ -65,9 +65,10 @@ def extended(state: State, sample: Sample, scaling: Scaling) -> State:
     weights = some.row_weights * np.full(some.n_rows, sample.effective_sizes[-1] / some.effective_sizes[-1])
     weighted = replace(state.design, sample=replace(some, extra=some.extra | {"sampling": weights}))
     state = replace(state, missed=0.0).moved(state.covariance, design=weighted)
+    trusts: dict[int, Floats] = {}
     with progress("Likelihood fit: passes over all rows") as bar:
         for turn in range(_MOST_PASSES):
-            start = _corrected(state, sample, scaling)
+            start = _corrected(state, sample, scaling, trusts)
             state = start.optimised(ROUGH)
             gain = state.objective - start.objective
             if not turn:
@@ -86,8 +87,9 @@ def extended(state: State, sample: Sample, scaling: Scaling) -> State:
     return search.polished(state)
 
 
-def _corrected(state: State, sample: Sample, scaling: Scaling) -> State:
-    """The subsample's state with the `Remainder` that gives it the whole sample's slopes."""
+def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int, Floats]) -> State:
+    """The subsample's state with the `Remainder` that gives it the whole sample's slopes. Each run's gross
+    errors are judged once, and kept in `trusts`."""
     plain, model, covariance, fixed = (
         replace(state.design, remainder=None),
         latent_model(state),
@@ -103,8 +105,10 @@ def _corrected(state: State, sample: Sample, scaling: Scaling) -> State:
         return products, slopes.by_matrix, slopes.gradient[-1], sites.dispersion_slope(here)
 
     def of_run(run: slice) -> tuple[Floats, Floats, float, float]:
-        rows, trust = weighed(model, scaling.apply(sample.part(run)))
-        return terms(replace(plain, sample=rows, trust=trust))
+        rows = scaling.apply(sample.part(run))
+        if run.start not in trusts or not model.family.has_noise:
+            rows, trusts[run.start] = weighed(model, rows)
+        return terms(replace(plain, sample=rows, trust=trusts[run.start]))
 
     whole = added(each(of_run, sample.pieces(_PIECE_ROWS, _PIECE_SUBJECTS)))
     own, to_residuals = terms(plain), np.append(-fixed, 1)

@@ -13,6 +13,7 @@ from fdastats.components.posterior import Posterior
 from fdastats.likelihood.covariance import Covariance, Derivatives
 from fdastats.likelihood.design import Design, Sums
 
+INFORMING_DAYS = 500  # the information of a day's parameters comes from at most so many
 _ROUNDING = 1e-11  # keeps M positive where a day's curve explains its readings to the last digits
 
 
@@ -76,9 +77,10 @@ class Eliminated:
             np.sqrt(sums.weights)[:, None, None],
         )
 
-    def totals(self, covariance: Covariance, columns: Floats, inform: bool) -> tuple[Floats, ...]:
+    def totals(self, covariance: Covariance, columns: Floats, step: int) -> tuple[Floats, ...]:
         """These clusters' share of every sum that `derivatives` needs. The first of the `columns` turns
-        [X, values] into residuals, and the others into the errors of the fixed part."""
+        [X, values] into residuals, and the others into the errors of the fixed part.
+        A `step` of 0 leaves out the information."""
         first, sizes = self.clusters[:-1], np.diff(self.clusters)
         half = self.precision @ self.root.repeat(sizes, axis=0)
         solved = (self.cross - half @ self.whitened.repeat(sizes, axis=0)) @ columns
@@ -91,14 +93,12 @@ class Eliminated:
             z = x[:, :, 0] @ loadings.values[loadings.level == level].T
             moments[:, loadings.level == level] = (z**2).sum(axis=0), (z**4).sum(axis=0)
 
-        if not inform:
-            total, scaled = np.tensordot(self.scale.ravel() ** 2, self.precision, 1), half * self.scale
-            precision = np.array(
-                [
-                    total - np.tensordot(x, x, ([0, 2], [0, 2]))
-                    for x in (scaled, np.add.reduceat(scaled, first))
-                ]
-            )
+        scaled = half * self.scale
+        totals = np.add.reduceat(self.precision * self.scale**2, first), np.add.reduceat(scaled, first)
+        precision = np.array(
+            [totals[0].sum(axis=0) - np.tensordot(x, x, ([0, 2], [0, 2])) for x in (scaled, totals[1])]
+        )
+        if not step:
             return (
                 outer,
                 of_residuals,
@@ -108,16 +108,29 @@ class Eliminated:
                 0 * precision,
                 np.zeros(()),
             )
+        whole = totals[0] / self.scale[first] - totals[1] @ totals[1].swapaxes(1, 2) / self.scale[first]
+        information = self._information(covariance, half, whole, step)
+        return outer, of_residuals, precision, information, moments, *self._of_noise(covariance, half)
 
-        # Blocks of Z' V^-1 Z under the whole model: a day's own, minus its sum with the others, and a cluster's.
-        own = self.precision - half @ half.swapaxes(1, 2)
-        others = half @ (np.add.reduceat(half, first).repeat(sizes, axis=0) - half).swapaxes(1, 2)
-        own *= self.scale
-        others *= self.scale
+    def _information(self, covariance: Covariance, half: Floats, whole: Floats, step: int) -> Floats:
+        """From blocks of Z' V^-1 Z under the whole model: a cluster's `whole`; a day's own; and minus its sum with the
+        other days. Days are many, so one in every `step` stands for them all."""
+        sizes, chosen = (
+            np.diff(self.clusters),
+            np.lexsort([half[:, 0, :1].sum(axis=1).round(6), np.asarray(self.day.design)])[step // 2 :: step],
+        )
+        cluster, scale = (
+            np.arange(len(sizes)).repeat(sizes)[chosen],
+            self.scale[chosen] * np.sqrt(len(half) / max(len(chosen), 1)),
+        )
+        rest, half = np.add.reduceat(half, self.clusters[:-1])[cluster] - half[chosen], half[chosen]
+        own, others = (
+            (self.precision[chosen] - half @ half.swapaxes(1, 2)) * scale,
+            half @ rest.swapaxes(1, 2) * scale,
+        )
         across = own - others
-        whole = np.add.reduceat(across, first)
         # Each other day is taken to be like their average, which is exact for two days or for equal designs.
-        others /= np.sqrt(np.maximum(sizes - 1, 1)).repeat(sizes)[:, None, None]
+        others /= np.sqrt(np.maximum(sizes - 1, 1))[cluster, None, None]
         (lower, upper), (days, clusters) = (
             covariance.levels,
             (np.flatnonzero(covariance.level == k) for k in (0, 1)),
@@ -127,8 +140,7 @@ class Eliminated:
         information[np.ix_(days, clusters)] = lower.information(across, upper)
         information[np.ix_(clusters, days)] = information[np.ix_(days, clusters)].T
         information[np.ix_(clusters, clusters)] = upper.information(whole)
-        precision = np.array([np.tensordot(self.scale.ravel(), x, 1) for x in (own, across)])
-        return outer, of_residuals, precision, information, moments, *self._of_noise(covariance, half)
+        return information
 
     def _of_noise(self, covariance: Covariance, half: Floats) -> tuple[Floats, Floats]:
         """Each level's sum of Z' V^-2 Z, times sigma2; and trace(V^-2) times its square, less the readings."""
@@ -138,17 +150,23 @@ class Eliminated:
             self.day.covariance,
             self.root.repeat(sizes, axis=0),
         )
-        left = np.eye(len(factor)) - factor @ latent @ (
-            factor.T @ gram
-        )  # a day's V^-1 Z is W Z left / sigma2
-        squared = (left.swapaxes(1, 2) @ gram @ left)[self.day.design] * self.scale**2
-        applied = squared @ root
-        cubed = np.vdot(left[self.day.design] @ root, applied)
+        # A day's V^-1 Z is W Z (I - F turned) / sigma2. Every product keeps a side as thin as F.
+        design, loaded = self.day.design, gram @ factor
+        turned = latent @ loaded.swapaxes(1, 2)
+        left = root - factor @ (turned[design] @ root)
+        applied = gram[design] @ left
+        applied -= turned[design].swapaxes(1, 2) @ (factor.T @ applied)
+        applied *= self.scale**2
+        cubed, counts = np.vdot(left, applied), self.sums.counts[:, None, None]
+        taken = np.tensordot(
+            counts * (loaded - turned.swapaxes(1, 2) @ (factor.T @ loaded) / 2), turned, ([0, 2], [0, 1])
+        )
+        squared = np.tensordot(self.sums.counts, gram, 1) - taken - taken.T
         inner = np.add.reduceat(root.swapaxes(1, 2) @ applied, first)
 
         def through_cluster(half: Floats, applied: Floats, inner: Floats) -> Floats:
             change = np.tensordot(half @ inner / 2 - applied, half, ([0, 2], [0, 2]))
-            return squared.sum(axis=0) + change + change.T
+            return squared + change + change.T
 
         of_days = through_cluster(half, applied, inner.repeat(sizes, axis=0))
         of_clusters = through_cluster(np.add.reduceat(half, first), np.add.reduceat(applied, first), inner)

@@ -80,13 +80,17 @@ class Marginal:
         design, products, sigma2 = self.design, self.own_products, covariance.sigma2
         to_residuals = np.append(-fixed, 1)
         if design.remainder:
-            to_residuals, fixed_root = design.remainder.stretch @ to_residuals, design.remainder.stretch[:-1, :-1] @ fixed_root
+            to_residuals, fixed_root = (
+                design.remainder.stretch @ to_residuals,
+                design.remainder.stretch[:-1, :-1] @ fixed_root,
+            )
         spread = np.pad(fixed_root @ fixed_root.T, (0, 1))
         squared = to_residuals @ products @ to_residuals + np.vdot(spread, products)
         if covariance.n_levels > 1:
+            step = inform * (1 + design.sample.n_subjects // nested.INFORMING_DAYS)
             columns = np.column_stack([to_residuals, np.pad(fixed_root, ((0, 1), (0, 0)))])
             totals = added(
-                each(lambda piece: self.solve(piece).totals(covariance, columns, inform), design.pieces)
+                each(lambda piece: self.solve(piece).totals(covariance, columns, step), design.pieces)
             )
             return nested.derivatives(totals, covariance, design, squared)
         parts = added(
@@ -173,22 +177,23 @@ def _sums(
     outer, of_fixed, squares = np.zeros((size, size)), np.zeros((size, rank)), 0.0
     moments = np.zeros((2, covariance.rank))
     for (cross, index), posterior in zip(sums.crosses, posteriors):
-        last, whitened = slice(-cross.shape[2], None), posterior.whitened
         # Z' V^-1 times the residuals, and times the fixed coefficients' covariance with z.
-        means = root[index].swapaxes(1, 2) @ whitened
-        columns = np.empty((len(cross), cross.shape[2], 1 + rank))
-        columns[:, :, 0] = to_residuals[last]
-        columns[:, :, 1:] = (
-            (means.reshape(-1, cross.shape[2]) @ spread[last, last]).reshape(means.shape).swapaxes(1, 2)
-        )
-        solved_columns = cross @ columns / sigma2 - half[index] @ (whitened @ columns)
-        outer += solved_columns[:, :, 0].T @ solved_columns[:, :, 0]
-        moments += [
-            ((solved_columns[:, :, 0] @ covariance.loadings.values.T) ** power).sum(axis=0)
-            for power in (2, 4)
-        ]
-        of_fixed += solved_columns[:, :, 1:].sum(axis=0)
-        squares += ((means @ to_residuals[last]) ** 2).sum()
+        last, whitened = slice(-cross.shape[2], None), posterior.whitened
+        white = (whitened.reshape(-1, cross.shape[2]) @ to_residuals[last]).reshape(whitened.shape[:2])
+        scores = (cross.reshape(-1, cross.shape[2]) @ to_residuals[last]).reshape(cross.shape[:2]) / sigma2
+        scores -= np.einsum("...ak,...k->...a", half[index], white)
+        on_loadings = (scores @ covariance.loadings.values.T) ** 2
+        outer += scores.T @ scores
+        moments += on_loadings.sum(axis=0), np.einsum("ik,ik->k", on_loadings, on_loadings)
+        squares += (np.einsum("...kl,...k->...l", root[index], white) ** 2).sum()
+        if inform:
+            means = root[index].swapaxes(1, 2) @ whitened
+            columns = (
+                (means.reshape(-1, cross.shape[2]) @ spread[last, last]).reshape(means.shape).swapaxes(1, 2)
+            )
+            of_fixed += (cross @ columns).sum(axis=0) / sigma2 - (half[index] @ (whitened @ columns)).sum(
+                axis=0
+            )
 
     weights, latent = np.sqrt(sums.counts)[:, None, None], posteriors[0].covariance
     traces = np.array(

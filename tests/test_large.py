@@ -1,0 +1,62 @@
+"""Studies that are fitted through a subsample, against the search on every row."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+from fdastats import FPCA
+from fdastats.likelihood import large
+from support import close, study
+
+FORMULA = "value ~ fpc(time, subject)"
+
+
+def shapes(t):
+    return np.column_stack([np.exp(-t), np.sin(5 * t), np.cos(9 * t)])
+
+
+@pytest.fixture(autouse=True)
+def small_subsamples(monkeypatch):
+    monkeypatch.setattr(large, "_SUBJECTS", 300)
+
+
+def population(eigenvalues=(2, 0.5, 0)):
+    data = study(0, 4000, 6, eigenvalues=eigenvalues, functions=shapes)
+    return data.assign(
+        rare=1 * (data["subject"] % 1000 == 7), arm=data["subject"] % 2, weight=1 + data["subject"] % 3
+    )
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        (FORMULA + " + rare + varying(arm)", {}),
+        (FORMULA, {"sampling_weights": "weight"}),
+        ("value ~ fpc(time, (subject // 2) / subject)", {}),
+        ("I(value > 11) ~ fpc(time, subject) + arm", {"family": sm.families.Binomial()}),
+    ],
+)
+def test_the_estimates_are_those_of_every_row(formula, options, monkeypatch):
+    model = FPCA.from_formula(formula, population(), **options)
+    assert large.subsample(model._study.sample).n_subjects < 500
+    res = model.fit()
+    monkeypatch.setattr(large, "subsample", lambda sample: sample)
+    whole = model.fit()
+    band, shared = whole.bands(), res.params.index.intersection(whole.params.index)
+    assert ((res.params - whole.params)[shared].abs() < 0.7 * whole.bse[shared]).all()
+    assert ((res.mean - whole.mean).abs() / (band["upper"] - band["lower"]) * 4).mean() < 0.7
+
+
+def test_a_component_that_only_the_whole_study_shows_is_found():
+    data = population((2, 0.5, 0.025))
+    assert FPCA.from_formula(FORMULA, data[data["subject"] < 300]).fit().n_components == 2
+    assert FPCA.from_formula(FORMULA, data).fit().n_components == 3
+
+
+def test_gross_errors_are_sought_in_every_row_and_labels_do_not_matter():
+    data = population()
+    data.loc[5::997, "value"] = 999
+    res = FPCA.from_formula(FORMULA, data).fit()
+    assert set(data.index[5::997]) <= set(res.outliers.index) and res.sigma2 == pytest.approx(0.25, rel=0.04)
+    other = FPCA.from_formula(FORMULA, data.assign(subject=-data["subject"]).iloc[::-1]).fit(n_jobs=1)
+    close(other.params, res.params, 1e-5)
