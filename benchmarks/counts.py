@@ -6,10 +6,7 @@ python benchmarks/counts.py speed [Rscript]    beside the Gaussian fit and, give
 python benchmarks/counts.py store Rscript      write lme4's values again
 """
 
-import io
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +15,7 @@ import statsmodels.api as sm
 from scipy.special import expit
 
 from fdastats import FPCA
-from harness import FORMULA, in_processes, seconds, show
+from harness import FORMULA, in_processes, in_r, seconds, show
 
 STORED = Path(__file__).parent / "stored" / "glmer.csv"
 FAMILIES = {
@@ -68,15 +65,6 @@ def fit(data, family, terms=" + arm + x", n_jobs=1, **options):
     return FPCA.from_formula(
         FORMULA + terms, data, family=FAMILIES.get(family), domain=(0, 1), **options
     ).fit(n_jobs=n_jobs)
-
-
-def in_r(rscript, data, code):
-    with tempfile.TemporaryDirectory() as folder:
-        data.to_csv(path := Path(folder, "data.csv"))
-        done = subprocess.run(
-            [rscript, "-e", f'd <- read.csv("{path}"); {code}'], capture_output=True, text=True, check=True
-        )
-    return np.loadtxt(io.StringIO(done.stdout))
 
 
 def store(rscript):

@@ -1,7 +1,11 @@
 """What the benchmarks share: timing, and Markdown tables."""
 
+import io
+import subprocess
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -24,6 +28,16 @@ def in_processes(work, tasks):
     """`work` on each task, on every core. For counting and accuracy, never for timing."""
     with ProcessPoolExecutor() as pool:
         return list(pool.map(work, tasks, chunksize=max(1, len(tasks) // 200)))
+
+
+def in_r(rscript, data, code):
+    """The numbers that R code prints, given the table as `d`."""
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(path := Path(folder, "data.csv"))
+        done = subprocess.run(
+            [rscript, "-e", f'd <- read.csv("{path}"); {code}'], capture_output=True, text=True, check=True
+        )
+    return np.loadtxt(io.StringIO(done.stdout))
 
 
 def geometric_mean(values):

@@ -1,16 +1,18 @@
 """Curves nested in subjects: how often 95% limits cover the truth, and the time of a fit.
 
 python benchmarks/nested.py coverage [draws]
-python benchmarks/nested.py speed
+python benchmarks/nested.py speed [Rscript]
+python benchmarks/nested.py largest
 """
 
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 
 import fdastats
-from harness import in_processes, seconds, show
+from harness import in_processes, in_r, seconds, show
 
 FORMULA = "value ~ fpc(time, subject/day)"
 BETWEEN, WITHIN, SIGMA2, EFFECTS = np.array([2, 0.5]), np.array([1, 0.3]), 0.25, {"arm": 0.5, "weekend": -0.3}
@@ -20,6 +22,10 @@ DESIGNS = {
     "days": (60, (3, 7), (18, 24), 24),
     "few": (15, (4, 10), (6, 12), 51),
 }
+FACE = """curve <- match(d$curve, unique(d$curve)); times <- sort(unique(d$time))
+Y <- matrix(NA, max(curve), length(times))
+Y[cbind(curve, match(d$time, times))] <- d$value; id <- d$subject[!duplicated(curve)]; library(refund)
+cat(system.time(mfpca.face(Y, id, twoway = FALSE, knots = min(35, length(times) - 8)))[3])"""
 
 
 def diary(seed, subjects, days, visits, points):
@@ -72,7 +78,7 @@ def one_draw(task):
     return covered
 
 
-def speed():
+def speed(rscript=None):
     rows = {}
     for design in [
         *DESIGNS.values(),
@@ -85,13 +91,36 @@ def speed():
             seconds(lambda formula=formula, data=data: fdastats.FPCA.from_formula(formula, data).fit(), 2)
             for formula in (FORMULA, "value ~ fpc(time, curve)")
         )
-        rows[f"{design[0]} x {design[1][1]} x {design[2][1]}"] = nested, nested / plain
-    show("Subjects by most days by most visits", pd.DataFrame(rows, ["fit (s)", "over days as subjects"]).T)
+        own = rows[f"{design[0]} x {design[1][1]} x {design[2][1]}"] = {
+            "fit (s)": nested,
+            "over days as subjects": nested / plain,
+        }
+        if rscript and design[2][0] > 15:  # it is made for dense curves
+            own["mfpca.face / ours"] = in_r(rscript, data, FACE) / nested
+    show("Subjects by most days by most visits", pd.DataFrame(rows).T.astype(float))
+
+
+def largest():
+    """5,000 people by 7 days by 1,440 minutes."""
+    rng, time = np.random.default_rng(0), np.arange(1440) / 1440
+    values = (
+        rng.normal(0, 0.5, (5000, 7, 1440))
+        + rng.normal(size=(5000, 1, 1))
+        + rng.normal(size=(5000, 7, 1)) * np.sin(2 * np.pi * time)
+    )
+    subject, day = np.divmod(np.arange(35_000).repeat(1440), 7)
+    data = pd.DataFrame(
+        {"subject": subject, "day": day, "time": np.tile(time, 35_000), "value": values.ravel()}
+    )
+    tracemalloc.start()
+    taken = seconds(lambda: print(fdastats.FPCA.from_formula(FORMULA, data).fit().params), 1)
+    ratio = tracemalloc.get_traced_memory()[1] / data.memory_usage().sum()
+    print(f"{taken:.0f} s, with extra memory of {ratio:.1f} times the table")
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "speed":
-        speed()
+    if sys.argv[1] != "coverage":
+        {"speed": speed, "largest": largest}[sys.argv[1]](*sys.argv[2:])
     else:
         seeds = range(int(sys.argv[2]) if sys.argv[2:] else 500)
         table = {

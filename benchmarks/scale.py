@@ -33,10 +33,12 @@ def fit(data, method):
     return fdastats.FPCA.from_formula(FORMULA, data).fit(method).scores
 
 
-def measure(data, method):
+def measure(data, method, repeats=3):
     one_pass = seconds(lambda: data.groupby("subject")["value"].transform("mean"))
-    whole, model = seconds(partial(fit, data, method)), fdastats.FPCA.from_formula(FORMULA, data)
-    speed_up = seconds(partial(model.fit, method, n_jobs=1)) / seconds(partial(model.fit, method, n_jobs=2))
+    whole, model = seconds(partial(fit, data, method), repeats), fdastats.FPCA.from_formula(FORMULA, data)
+    speed_up = seconds(partial(model.fit, method, n_jobs=1), repeats) / seconds(
+        partial(model.fit, method, n_jobs=2), repeats
+    )
     del model
     tracemalloc.start()
     fit(data, method)
@@ -75,6 +77,13 @@ def growth():
 
 
 def likelihood():
+    tables = {
+        "1,000,000 x 8": (1_000_000, 8),
+        "10,000 x 1,440": (10_000, 1440, True),
+        "the same, 20% missing": (10_000, 1440, True, 0.2),
+    }
+    rows = {name: measure(table(*shape), "likelihood", 1) for name, shape in tables.items()}
+    show("The default fit, from the formula to the scores", pd.DataFrame(rows).T)
     show("Likelihood: more subjects", tenfold([(10**k, 8) for k in range(2, 6)], 1, "likelihood"))
 
 

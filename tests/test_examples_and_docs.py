@@ -1,6 +1,7 @@
 """Every example, and all the code in the README, the manual and the docstrings, runs."""
 
 import doctest
+import inspect
 import re
 import runpy
 
@@ -47,3 +48,14 @@ def test_docstring(documented):
     test = doctest.DocTestParser().get_doctest(documented.__doc__, {}, documented.__name__, None, 0)
     outcome = doctest.DocTestRunner().run(test)
     assert outcome.attempted and not outcome.failed
+
+
+def test_public_methods_document_their_parameters():
+    classes = [own for own in map(vars(fdastats).get, fdastats.__all__) if inspect.isclass(own)]
+    methods = [pair for own in classes for pair in inspect.getmembers(own, inspect.isroutine)]
+    for name, method in methods:
+        if name[0] != "_" and getattr(method, "__module__", "").startswith("fdastats"):
+            listed = inspect.getdoc(method).partition("Parameters")[2]
+            assert all(
+                x in listed for x in inspect.signature(method).parameters if x not in ("self", "unknown")
+            ), name

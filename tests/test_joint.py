@@ -140,6 +140,15 @@ def test_correlated_noise_does_not_pass_for_correlated_curves():
     assert res.noise_correlation.loc["a", "b"] == pytest.approx(0.8, abs=0.07)
 
 
+def test_a_total_beside_its_parts_costs_them_little():
+    data = panel(0, 80)
+    errors = [
+        rms((fit(data, formula=f"{x} ~ fpc(time, subject)").fittedvalues["b"] - data["true_b"]).dropna())
+        for x in ("a + b + I(a + b)", "a + b")
+    ]
+    assert errors[0] < 1.1 * errors[1]
+
+
 def test_a_response_read_only_in_the_worst_still_gets_everyones_mean():
     data = panel(4, 400, 6)
     data["b"] = data["b"].where(data.groupby("subject")["a"].transform("mean") > 0.7)

@@ -92,16 +92,33 @@ class Curves:
         return pd.DataFrame(self._at(numbers, derivative), self.labels, index, copy=False)
 
     def derivative(self, order: int = 1) -> "Curves":
-        """The curves' derivatives, exactly."""
+        """The curves' derivatives, exactly.
+
+        Parameters
+        ----------
+        order : int
+        """
         self.basis.design(np.array(self.basis.ends[1:]), order)
         return self._like(self._matrix, basis=Derivative(self.basis, order, domain=self.basis.ends))
 
     def curvature(self, times: Any = None) -> pd.DataFrame:
-        """The size of the second derivative, subjects by times."""
+        """The size of the second derivative, subjects by times.
+
+        Parameters
+        ----------
+        times : array_like, optional
+            By default, even points across the domain.
+        """
         return self(times, derivative=2).abs()
 
     def integral(self, low: Any = None, high: Any = None) -> pd.Series:
-        """Each curve's integral from `low` to `high`; by default over the domain."""
+        """Each curve's integral from `low` to `high`; by default over the domain.
+
+        Parameters
+        ----------
+        low : optional
+        high : optional
+        """
         start, stop = self._stretch(low, high, "the integral")
         nodes, weights = quadrature(self.basis, ends=(start, stop))
         return pd.Series(self._matrix @ (self.basis.design(nodes).T @ weights), self.labels, name="integral")
@@ -152,7 +169,12 @@ class Curves:
         return start, stop
 
     def inner(self, other: "Curves | None" = None) -> pd.DataFrame:
-        """The integrals of products: of these curves (rows) with `other`'s, or with each other."""
+        """The integrals of products: of these curves (rows) with `other`'s, or with each other.
+
+        Parameters
+        ----------
+        other : Curves, optional
+        """
         other = self if other is None else _checked(other)
         shift = self._shift_to(other)
         table_fits("The inner products", len(self), len(other))
@@ -170,6 +192,10 @@ class Curves:
 
         `warp` is a function of an array of times, or curves: one for all, or one per subject. For
         dates, curves that are warps give days from the first date.
+
+        Parameters
+        ----------
+        warp : callable or Curves
         """
         if isinstance(warp, Curves):
             own = self._matched(warp, keep_all=True)[1]
@@ -198,27 +224,73 @@ class Curves:
         return self._like(self._matrix.mean(axis=0, keepdims=True), pd.Index(["mean"]))
 
     def var(self, times: Any = None) -> pd.Series:
-        """The variance function, dividing by N - 1."""
+        """The variance function, dividing by N - 1.
+
+        Parameters
+        ----------
+        times : array_like, optional
+            By default, even points across the domain.
+        """
         return (self._centred(times) ** 2).sum(skipna=False).rename("variance")
 
     def std(self, times: Any = None) -> pd.Series:
-        """The root of the variance function."""
+        """The root of the variance function.
+
+        Parameters
+        ----------
+        times : array_like, optional
+            By default, even points across the domain.
+        """
         return (self.var(times) ** 0.5).rename("std")
 
     def cov(self, times: Any = None, other_times: Any = None) -> pd.DataFrame:
-        """The covariance function, `times` by `other_times`, dividing by N - 1."""
+        """The covariance function, `times` by `other_times`, dividing by N - 1.
+
+        Parameters
+        ----------
+        times : array_like, optional
+            By default, even points across the domain.
+        other_times : array_like, optional
+            Those of the columns; by default the same.
+        """
         return self.cross_cov(self, times, other_times)
 
     def corr(self, times: Any = None, other_times: Any = None) -> pd.DataFrame:
-        """The correlation function."""
+        """The correlation function.
+
+        Parameters
+        ----------
+        times : array_like, optional
+            By default, even points across the domain.
+        other_times : array_like, optional
+            Those of the columns; by default the same.
+        """
         return self.cross_corr(self, times, other_times)
 
     def cross_cov(self, other: "Curves", times: Any = None, other_times: Any = None) -> pd.DataFrame:
-        """The covariance of these curves at `times` (rows) with the same subjects' `other` curves."""
+        """The covariance of these curves at `times` (rows) with the same subjects' `other` curves.
+
+        Parameters
+        ----------
+        other : Curves
+        times : array_like, optional
+            By default, even points across the domain.
+        other_times : array_like, optional
+            Those of the columns; by default the same.
+        """
         return self._cross(other, times, other_times, standardise=False)
 
     def cross_corr(self, other: "Curves", times: Any = None, other_times: Any = None) -> pd.DataFrame:
-        """The correlation of these curves at `times` (rows) with the same subjects' `other` curves."""
+        """The correlation of these curves at `times` (rows) with the same subjects' `other` curves.
+
+        Parameters
+        ----------
+        other : Curves
+        times : array_like, optional
+            By default, even points across the domain.
+        other_times : array_like, optional
+            Those of the columns; by default the same.
+        """
         return self._cross(other, times, other_times, standardise=True)
 
     def pca(self, n_components: int | float | None = None, lam: float = 0.0, penalty: Any = 2) -> "CurvesPCA":
@@ -248,6 +320,14 @@ class Curves:
         """Draw the curves, or an even selection of 200 of them, and return the Figure.
 
         `by`, a Series or dict by subject, colours them by group.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        derivative : int
+            The order of the derivative.
+        by : Series, optional
+            Each subject's group.
         """
         from fdastats.report import canvas, groups, plots
 
@@ -434,5 +514,10 @@ class CurvesPCA:
     scores: pd.DataFrame
 
     def transform(self, curves: Curves) -> pd.DataFrame:
-        """The scores of other curves, on any basis."""
+        """The scores of other curves, on any basis.
+
+        Parameters
+        ----------
+        curves : Curves
+        """
         return self.eigenfunctions.inner(curves).T - self.mean.inner(self.eigenfunctions).iloc[0]

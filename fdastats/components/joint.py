@@ -16,7 +16,7 @@ from fdastats.data.sample import Sample, column_of
 
 Result = TypeVar("Result")
 
-LEAST_EIGENVALUE = 0.01  # of the noise's correlation matrix
+LEAST_EIGENVALUE = 0.05  # of the noise's correlation matrix: a total beside its parts would make it singular
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def directions_for(covariances: Floats, sizes: Floats) -> Floats:
     """Orthonormal directions of z that the visits tell about. `sizes` is the Gram matrix of z's loadings: if
     there are many such directions, those of the largest curves are taken."""
     learned, turn = np.linalg.eigh(np.eye(len(sizes)) - covariances.mean(axis=0))
-    turn = turn[:, learned > _SEEN]
+    turn = turn[:, learned > min(_SEEN, learned.max(initial=0) / 2)]
     return turn @ np.linalg.eigh(turn.T @ sizes @ turn)[1][:, ::-1][:, :_MOST_DIRECTIONS]
 
 

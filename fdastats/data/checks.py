@@ -33,7 +33,9 @@ def check_sample(sample: Sample, reader: Reader) -> None:
             f"Check their order, which is {subject}/{day.name} if each {subject} has several, or leave one out."
         )
     if day and sample.clusters is not None:
-        count(f"The number of {day.name!r} in one {subject!r}", int(np.diff(sample.clusters).max()), 1, MAX_DAYS)
+        count(
+            f"The number of {day.name!r} in one {subject!r}", int(np.diff(sample.clusters).max()), 1, MAX_DAYS
+        )
     if not sample.longest_span > 0:
         raise ValueError(
             f"No subject has two visits at different times, so the covariance cannot be estimated. "

@@ -12,6 +12,9 @@ from fdastats.joint.scoring import State
 from fdastats.likelihood.linear import Cholesky
 
 _CHANCE = 2.6  # standard errors: a correlation within so many is zero, and one far beyond is left as it is
+_STRIDE = (
+    0.35  # of a correlation in one step: a great one would drive out loadings before they could be shared
+)
 _REACH = 3  # the factor by which one step may change a variance
 
 
@@ -34,6 +37,8 @@ def with_noise(state: State, has_noise: np.ndarray) -> tuple[State, float]:
     new[a, b] = new[b, a] = target
     sd = np.sqrt(new.diagonal().clip(old.diagonal() / _REACH, old.diagonal() * _REACH))
     correlation = (new / sd / sd[:, None]).clip(-1, 1) * (1 - np.eye(count))
+    before = old / np.sqrt(np.outer(old.diagonal(), old.diagonal())) - np.eye(count)
+    correlation = before + (correlation - before) / max(np.abs(correlation - before).max() / _STRIDE, 1)
     correlation /= max(-np.linalg.eigvalsh(correlation)[0] / (1 - LEAST_EIGENVALUE), 1)
     new = (correlation + np.eye(count)) * sd * sd[:, None]
     change = float(np.abs((new - old)[a, b] / se).max(initial=0))

@@ -56,6 +56,11 @@ def cov_params(self: "FittedResults", *args: Any, **kwargs: Any) -> Any:
     """The covariance of `params`, allowing for correlation within subjects.
 
     With arguments, as statsmodels' ``cov_params``.
+
+    Parameters
+    ----------
+    *args, **kwargs
+        As in statsmodels.
     """
     covariance = _arrays(self).cov_params(*args, **kwargs)
     return covariance if args or kwargs else pd.DataFrame(covariance, self.params.index, self.params.index)
@@ -82,6 +87,11 @@ def conf_int(self: "FittedResults", alpha: float = 0.05) -> pd.DataFrame:
 
     Those of variances are set on the log scale around the bias-corrected estimate, and always hold the
     estimate itself. They also hold any variance that the design cannot assign to noise or to components.
+
+    Parameters
+    ----------
+    alpha : float
+        Limits are at level 1 - alpha.
     """
     error, params, first = self._fit.uncertainty, self.params.to_numpy(), self._n_effects
     of_variances = np.full(

@@ -55,11 +55,24 @@ class BootstrapResults:
         return self.params.std()
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile limits of the parameters. Unlike the fit's own, they leave smoothing bias in."""
+        """Percentile limits of the parameters. Unlike the fit's own, they leave smoothing bias in.
+
+        Parameters
+        ----------
+        alpha : float
+            Limits are at level 1 - alpha.
+        """
         return self.params.quantile([level(alpha) / 2, 1 - alpha / 2]).T.set_axis([0, 1], axis=1)
 
     def bands(self, what: str = "mean", alpha: float = 0.05) -> pd.DataFrame:
-        """Pointwise percentile limits for 'mean', a component such as 'PC1', or an effect curve."""
+        """Pointwise percentile limits for 'mean', a component such as 'PC1', or an effect curve.
+
+        Parameters
+        ----------
+        what : str
+        alpha : float
+            Limits are at level 1 - alpha.
+        """
         replicates = (self.effect_curves | self.eigenfunctions | {"mean": self.mean})[
             one_of("what", what, self._estimates)
         ]

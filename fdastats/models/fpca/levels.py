@@ -139,13 +139,28 @@ class LevelResults(ComponentResults):
         return self._scores(self._fit.scores.latent, self._fit.labels)
 
     def transform(self, data: Any) -> pd.DataFrame:
-        """This level's scores for any subjects, from the visits in the table `data` alone."""
+        """This level's scores for any subjects, from the visits in the table `data` alone.
+
+        Parameters
+        ----------
+        data : DataFrame
+            Visits, with the columns that the model was made from.
+        """
         with threads(self._fit.n_jobs):
             sample, labels = self._fit.reader.visits(data)
             return self._scores(self._fit.scores_of(sample, labels, stacklevel=2).latent, labels)
 
     def bands(self, what: str = "PC1", alpha: float = 0.05, simultaneous: bool = False) -> pd.DataFrame:
-        """Confidence limits for an eigenfunction, as in `FPCAResults.bands`."""
+        """Confidence limits for an eigenfunction, as in `FPCAResults.bands`.
+
+        Parameters
+        ----------
+        what : str
+        alpha : float
+            Limits are at level 1 - alpha.
+        simultaneous : bool
+            Cover the whole curve at once, not each time on its own.
+        """
         errors = self._fit.uncertainty.level_errors[self._which]
         return self._band(
             one_of("what", what, self._names),
@@ -156,7 +171,12 @@ class LevelResults(ComponentResults):
         )
 
     def plot(self, ax: Any = None) -> Any:
-        """A one-page overview. `ax` may be four Axes, or one whose place the four panels take."""
+        """A one-page overview. `ax` may be four Axes, or one whose place the four panels take.
+
+        Parameters
+        ----------
+        ax : Axes, or one for each panel, optional
+        """
         panels = canvas.panels(ax, 2, 2)
         self.plot_eigenfunctions(panels[0])
         self.plot_scree(panels[1])
@@ -231,7 +251,14 @@ def icc_limits(self: "FPCAResults", alpha: float = 0.05, over_time: bool = False
 
 
 def plot_icc(self: "FPCAResults", ax: Any = None, alpha: float = 0.05) -> Any:
-    """The intraclass correlation of nested curves over time, with pointwise limits at level 1 - `alpha`."""
+    """The intraclass correlation of nested curves over time, with pointwise limits at level 1 - `alpha`.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    alpha : float
+        Limits are at level 1 - alpha.
+    """
     ax = canvas.axes(ax, self.grid)
     ax.axhline(0, color=canvas.GREY, linewidth=0.6)
     if self.icc is None:

@@ -22,7 +22,12 @@ _NO_COMPONENTS = "No components were retained"
 
 
 def plot(self: "FPCAResults", ax: Any = None) -> Any:
-    """A one-page overview. `ax` may be six Axes, or one whose place the six panels take."""
+    """A one-page overview. `ax` may be six Axes, or one whose place the six panels take.
+
+    Parameters
+    ----------
+    ax : Axes, or one for each panel, optional
+    """
     panels = canvas.panels(ax, 3, 2)
     self.plot_mean(panels[0])
     self.plot_eigenfunctions(panels[1])
@@ -33,7 +38,16 @@ def plot(self: "FPCAResults", ax: Any = None) -> Any:
 
 
 def plot_mean(self: "FPCAResults", ax: Any = None, alpha: float = 0.05, simultaneous: bool = False) -> Any:
-    """The mean curve with its band at level 1 - `alpha`, pointwise or `simultaneous`, over the visits."""
+    """The mean curve with its band at level 1 - `alpha`, pointwise or `simultaneous`, over the visits.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    alpha : float
+        Limits are at level 1 - alpha.
+    simultaneous : bool
+        Cover the whole curve at once, not each time on its own.
+    """
     ax, kind = canvas.axes(ax, self.grid), "simultaneous" if simultaneous else "pointwise"
     handles = plots.band(ax, _as_response(self._fit, self.bands("mean", alpha, simultaneous)), alpha=0.35)
     entries = dict(
@@ -79,6 +93,13 @@ def plot_groups(self: "FPCAResults", ax: Any = None, by: str | None = None, alph
     """Each group's population curve with its pointwise band. `by` and `alpha` are as in `group_curves`.
 
     If no effect varies, everyone is one group.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    by : str, optional
+    alpha : float
+        Limits are at level 1 - alpha.
     """
     if by is None and self.effect_curves.columns.empty:
         return self.plot_mean(ax, alpha)
@@ -91,7 +112,15 @@ def plot_groups(self: "FPCAResults", ax: Any = None, by: str | None = None, alph
 def plot_eigenfunctions(
     self: "ComponentResults", ax: Any = None, components: Any = None, alpha: float = 0.05
 ) -> Any:
-    """Eigenfunctions with pointwise bands: those named in `components`, or the first three."""
+    """Eigenfunctions with pointwise bands: those named in `components`, or the first three.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    components : list of str or int, optional
+    alpha : float
+        Limits are at level 1 - alpha.
+    """
     ax = canvas.axes(ax)
     names = (
         self.eigenvalues.index[:3]
@@ -106,7 +135,14 @@ def plot_eigenfunctions(
 
 
 def plot_modes(self: "ComponentResults", ax: Any = None, component: str | int = "PC1") -> Any:
-    """The mean, plus and minus two standard deviations of one component."""
+    """The mean, plus and minus two standard deviations of one component.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    component : str or int
+        A name such as 'PC2', or its number.
+    """
     ax = canvas.axes(ax)
     if not self.n_components:
         plots.nothing_to_show(ax, _NO_COMPONENTS)
@@ -120,26 +156,46 @@ def plot_modes(self: "ComponentResults", ax: Any = None, component: str | int = 
 
 
 def plot_scree(self: "ScoreResults", ax: Any = None) -> Any:
-    """The share of variance of each retained component and of the next few."""
+    """The share of variance of each retained component and of the next few.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    """
     ax, spectrum = canvas.axes(ax), self._level.components.spectrum
     plots.scree(ax, spectrum[: min(self.n_components + 3, 20)] / spectrum.sum(), self.n_components)
     return plots.titles(ax, "Scree", "variance explained (%)", "component")
 
 
 def plot_covariance(self: "ComponentResults", ax: Any = None) -> Any:
-    """The covariance surface."""
+    """The covariance surface.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    """
     plots.surface(ax := canvas.axes(ax), self.covariance, f"covariance of {self._fit.reader.curve_name}")
     return plots.titles(ax, "Covariance")
 
 
 def plot_correlation(self: "ComponentResults", ax: Any = None) -> Any:
-    """The correlation surface of the retained components."""
+    """The correlation surface of the retained components.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    """
     plots.surface(ax := canvas.axes(ax), self.correlation, f"correlation of {self._fit.reader.curve_name}", 1)
     return plots.titles(ax, "Correlation")
 
 
 def plot_design(self: "FPCAResults", ax: Any = None) -> Any:
-    """How many pairs of a subject's visits fall at each pair of times. White cells have none."""
+    """How many pairs of a subject's visits fall at each pair of times. White cells have none.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    """
     sample = self._fit.visits("plot_design()").sample
     times = self._fit.reader.axis.even_times(61)
     counts = bin_pairs(sample, np.ones(sample.n_subjects), len(times))[0, 0]
@@ -196,6 +252,15 @@ def plot_scores(
     """The scores of component `x` against those of `y` (PC2), or a histogram if there is only one.
 
     `by`, a Series of each subject's group, colours them.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    x : str or int
+        A component's name or number.
+    y : str or int, optional
+    by : Series, optional
+        Each subject's group.
     """
     ax = canvas.axes(ax)
     if not self.n_components:
@@ -218,7 +283,12 @@ def plot_scores(
 
 
 def plot_cv(self: "FPCAResults", ax: Any = None) -> Any:
-    """The cross-validation curves that chose the bandwidths, each scaled to end at 1 at worst."""
+    """The cross-validation curves that chose the bandwidths, each scaled to end at 1 at worst.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    """
     ax = canvas.axes(ax)
     curves = {
         role: table.dropna(axis=1, how="all").iloc[:, -1].dropna()
@@ -235,7 +305,12 @@ def plot_cv(self: "FPCAResults", ax: Any = None) -> Any:
 
 
 def plot_residuals(self: "FPCAResults", ax: Any = None) -> Any:
-    """The residuals against time, with gross errors marked. For counts, the `quantile_residuals`."""
+    """The residuals against time, with gross errors marked. For counts, the `quantile_residuals`.
+
+    Parameters
+    ----------
+    ax : Axes, optional
+    """
     fit, sample = self._fit, self._fit.visits("plot_residuals()").sample
     times, is_gross = fit.reader.axis.unit_times(sample.time), fit.checks.trust < 1
     if fit.counts:

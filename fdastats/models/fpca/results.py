@@ -88,7 +88,12 @@ class FPCAResults(levels.ComponentResults, FittedResults):
         return self._fit.study and self._fit.study.series(self._fit.values - self._fit.fitted)
 
     def response(self, name: str) -> "FPCAResults":
-        """These results, if `name` is their response. See `JointResults.response`."""
+        """These results, if `name` is their response. See `JointResults.response`.
+
+        Parameters
+        ----------
+        name : str
+        """
         one_of("name", name, [self._fit.reader.value_name])
         return self
 

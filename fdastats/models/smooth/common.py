@@ -96,6 +96,13 @@ class SmoothedCurves(storage.Saved, Results):
 
         `exog` has the time and subject columns. Incomplete rows give NaN, and so, with a warning,
         do rows outside the domain.
+
+        Parameters
+        ----------
+        exog : DataFrame, optional
+            The rows to predict; by default those of the fit.
+        derivative : int
+            The order of the derivative.
         """
         rows = self.model._data("predict() without exog").rows() if exog is None else self._reader.rows(exog)
         with threads(self._n_jobs):
@@ -105,7 +112,16 @@ class SmoothedCurves(storage.Saved, Results):
         return pd.Series(rows.spread(values), rows.index)
 
     def plot_curves(self, ax: Any = None, subjects: Any = None, derivative: int = 0) -> Any:
-        """Subjects' curves over their visits, or a derivative. By default four subjects are drawn."""
+        """Subjects' curves over their visits, or a derivative. By default four subjects are drawn.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        subjects : list, optional
+            Their labels; by default a few.
+        derivative : int
+            The order of the derivative.
+        """
         study, times = self.model._study, self._axis.even_times(401)
         ax = canvas.axes(ax, times)
         label, scale = canvas.per_time(self._reader.value_name, self._axis, derivative)
@@ -139,7 +155,12 @@ class SmoothedCurves(storage.Saved, Results):
         return plots.titles(ax, title, label, times)
 
     def plot_residuals(self, ax: Any = None) -> Any:
-        """The residuals against time, with gross errors marked."""
+        """The residuals against time, with gross errors marked.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        """
         sample = self.model._data("plot_residuals()").sample
         times, is_gross = self._axis.unit_times(sample.time), self._is_gross(slice(0, sample.n_rows))
         return plots.residuals(
@@ -147,7 +168,12 @@ class SmoothedCurves(storage.Saved, Results):
         )
 
     def plot(self, ax: Any = None) -> Any:
-        """A one-page overview. `ax` may be three Axes, or one whose place the three panels take."""
+        """A one-page overview. `ax` may be three Axes, or one whose place the three panels take.
+
+        Parameters
+        ----------
+        ax : Axes, or one for each panel, optional
+        """
         if self.model._study is None:
             return self.plot_curves(ax)
         panels = canvas.panels(ax, 1, 3)

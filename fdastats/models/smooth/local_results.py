@@ -53,6 +53,13 @@ class LocalSmoothResults(SmoothedCurves):
         """Subjects by times: the curves, or a derivative up to the polynomial's degree.
 
         By default `times` is 201 even points. Times outside the domain give NaN, with a warning.
+
+        Parameters
+        ----------
+        times : array_like, optional
+            By default, even points across the domain.
+        derivative : int
+            The order of the derivative.
         """
         index, numbers = self._axis.requested(times, 201)
         table_fits("The curves", self.n_subjects, len(numbers))
@@ -84,6 +91,12 @@ class LocalSmoothResults(SmoothedCurves):
         """The report of the fit.
 
         `title` replaces the heading, and `names` maps the variables' names to your own.
+
+        Parameters
+        ----------
+        title : str, optional
+        names : mapping, optional
+            New names for any terms or variables, by the old.
         """
         smoother, edge = self._smoother, self._choice.edge
         fitted = type(smoother.basis).__name__ + " basis" if smoother.basis else f"degree {smoother.degree}"
@@ -95,7 +108,12 @@ class LocalSmoothResults(SmoothedCurves):
         return self._summary("Local Smoothing", facts, [self.df, self.sse], notes).renamed(title, names)
 
     def plot_criterion(self, ax: Any = None) -> Any:
-        """The leave-one-out error against the bandwidth, with the choice marked."""
+        """The leave-one-out error against the bandwidth, with the choice marked.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        """
         ax = canvas.axes(ax)
         if self.path is None:
             plots.nothing_to_show(ax, "The bandwidth was given")

@@ -95,6 +95,15 @@ class Smooth(CurveModel):
         """Make the model from ``"value ~ curve(time, subject)"``, or ``"value ~ curve(time)"`` for one series.
 
         `subset` and `eval_env` are as in `FPCA.from_formula`, and the rest as in `Smooth`.
+
+        Parameters
+        ----------
+        formula : str
+        data : DataFrame
+        basis, penalty, weights, error_cov, missing, domain
+            As in `Smooth`.
+        subset, eval_env
+            As in `FPCA.from_formula`.
         """
         options = {"basis": basis, "penalty": penalty, "weights": weights, "error_cov": error_cov}
         return cls._from_formula(formula, data, subset, eval_env, missing=missing, domain=domain, **options)
@@ -109,7 +118,14 @@ class Smooth(CurveModel):
         error_cov: Any = None,
         domain: Any = None,
     ) -> Self:
-        """Make the model from a table of subjects by times. `weights` has one entry per column, or per cell."""
+        """Make the model from a table of subjects by times. `weights` has one entry per column, or per cell.
+
+        Parameters
+        ----------
+        frame : DataFrame
+        basis, penalty, weights, error_cov, domain
+            As in `Smooth`.
+        """
         wide = tables.Wide.read(frame)
         if weights is not None:
             if np.shape(weights) not in (wide.values.shape, wide.values.shape[1:]):

@@ -104,6 +104,13 @@ class SmoothResults(SmoothedCurves):
 
         They use each curve's own `sigma2`. Under 'pgcv', the default, they allow for smoothing bias and for
         the error in `sigma2`. With any other `lam` they are the sampling errors of the linear fit, as in R's fda.
+
+        Parameters
+        ----------
+        times : array_like, optional
+            By default, even points across the domain.
+        derivative : int
+            The order of the derivative.
         """
         errors = self._standard_errors(np.arange(self.n_subjects), times, derivative)
         if self._solution.noise_df is None:
@@ -113,14 +120,32 @@ class SmoothResults(SmoothedCurves):
     def bands(
         self, subject: Any = None, times: Any = None, derivative: int = 0, alpha: float = 0.05
     ) -> pd.DataFrame:
-        """One curve, or a derivative, with pointwise limits: the columns estimate, lower and upper."""
+        """One curve, or a derivative, with pointwise limits: the columns estimate, lower and upper.
+
+        Parameters
+        ----------
+        subject : optional
+            Its label, which a single series does not need.
+        times : array_like, optional
+            By default, even points across the domain.
+        derivative : int
+            The order of the derivative.
+        alpha : float
+            Limits are at level 1 - alpha.
+        """
         position = self._position(subject)
         estimate = self.curves[self._labels[[position]]](times, derivative).iloc[0]
         se = self._standard_errors(np.array([position]), estimate.dropna().index.unique(), derivative).iloc[0]
         return symmetric_limits(estimate, se.reindex(estimate.index).to_numpy(), self._dof[position], alpha)
 
     def smoother_matrix(self, subject: Any = None) -> pd.DataFrame:
-        """The matrix that turns one subject's values, in order of time, into its fitted values."""
+        """The matrix that turns one subject's values, in order of time, into its fitted values.
+
+        Parameters
+        ----------
+        subject : optional
+            Its label, which a single series does not need.
+        """
         position = self._position(subject)
         series = self._series("smoother_matrix()", np.array([position]))
         m = count("The number of visits", series.sample.n_rows, 1, MAX_CORRELATED)
@@ -138,6 +163,11 @@ class SmoothResults(SmoothedCurves):
 
         If each curve chose its own lambda, the new ones do so by the same rule. Gross errors are judged as
         in the fit, and set aside with a warning.
+
+        Parameters
+        ----------
+        data : DataFrame
+            Visits, with the columns that the model was made from.
         """
         sample, labels = self._reader.visits(data)
         if not len(labels):
@@ -162,6 +192,12 @@ class SmoothResults(SmoothedCurves):
         """The report of the fit. Print it, or use its ``as_html()``, ``as_latex()``, ``as_csv()`` or ``frames``.
 
         `title` replaces the heading, and `names` maps the variables' names to your own.
+
+        Parameters
+        ----------
+        title : str, optional
+        names : mapping, optional
+            New names for any terms or variables, by the old.
         """
         setup, tuning, solution = self._setup, self._tuning, self._solution
         errors = [
@@ -194,7 +230,12 @@ class SmoothResults(SmoothedCurves):
         return self._summary("Basis Smoothing", facts, by_curve, notes).renamed(title, names)
 
     def plot_criterion(self, ax: Any = None) -> Any:
-        """The criterion against lambda, with the choice marked."""
+        """The criterion against lambda, with the choice marked.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        """
         ax, rule = canvas.axes(ax), self._tuning.rule
         if self.path is None:
             plots.nothing_to_show(ax, "Lambda was not searched for")
