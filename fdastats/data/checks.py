@@ -5,8 +5,8 @@ from scipy import linalg, sparse
 
 from fdastats._options import MAX_DAYS, count
 from fdastats._types import Floats
+from fdastats.data.reader import Reader
 from fdastats.data.sample import Sample, column_of
-from fdastats.data.study import Reader
 from fdastats.data.terms import VARYING_ADVICE
 
 

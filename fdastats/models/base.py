@@ -13,8 +13,9 @@ from fdastats import storage
 from fdastats._runtime import threads
 from fdastats.data import tables
 from fdastats.data.formula import Formula, caller_namespace
+from fdastats.data.reader import Reader
 from fdastats.data.sample import in_table_order
-from fdastats.data.study import Reader, Study, read_study
+from fdastats.data.study import Study, read_study
 
 
 class CurveModel(Model):

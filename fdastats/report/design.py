@@ -7,7 +7,8 @@ import numpy as np
 
 from fdastats._types import Floats
 from fdastats.data.columns import TimeAxis
-from fdastats.data.study import Reader, Study
+from fdastats.data.reader import Reader
+from fdastats.data.study import Study
 from fdastats.report.summary import show
 
 _FEW_TIMES = 12

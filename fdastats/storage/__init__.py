@@ -36,9 +36,10 @@ from fdastats.data.columns import TimeAxis
 from fdastats.data.expression import Expression
 from fdastats.data.formula import Formula, caller_namespace
 from fdastats.data.outcomes import Outcome
+from fdastats.data.reader import Reader
 from fdastats.data.references import Reference
 from fdastats.data.sample import Sample
-from fdastats.data.study import Reader, Study
+from fdastats.data.study import Study
 from fdastats.joint.fit import JointEstimate
 from fdastats.joint.scoring import Parameters
 from fdastats.joint.spaces import Space

@@ -11,8 +11,8 @@ from statsmodels.genmod import families
 from fdastats._options import level
 from fdastats._types import Floats
 from fdastats.components.counts import Counts
+from fdastats.data.reader import Rows
 from fdastats.data.sample import column_of
-from fdastats.data.study import Rows
 from fdastats.models.fpca.fit import Fit
 
 if TYPE_CHECKING:

@@ -18,8 +18,9 @@ from fdastats.components.prediction import PredictionErrors, Scores
 from fdastats.components.reference import Chart
 from fdastats.data.folds import SubjectOrder
 from fdastats.data.labels import clusters_of, joined, observed_positions
+from fdastats.data.reader import Reader
 from fdastats.data.sample import Sample, column_of
-from fdastats.data.study import Reader, Study
+from fdastats.data.study import Study
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.likelihood.priors import semivariances
 from fdastats.local_linear import fit as local_linear

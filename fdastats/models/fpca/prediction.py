@@ -10,8 +10,8 @@ from statsmodels.regression.linear_model import PredictionResults
 from fdastats._options import one_of
 from fdastats._runtime import threads
 from fdastats.components.prediction import curve_variances, latent_covariances
+from fdastats.data.reader import Rows
 from fdastats.data.sample import column_of
-from fdastats.data.study import Rows
 from fdastats.models.fpca import counts
 from fdastats.models.fpca.fit import Fit
 
