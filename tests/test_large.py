@@ -53,6 +53,15 @@ def test_a_component_that_only_the_whole_study_shows_is_found():
     assert FPCA.from_formula(FORMULA, data).fit().n_components == 3
 
 
+def test_dense_curves_gain_no_components_from_the_subsamples_luck():
+    times = tuple(np.linspace(0, 1, 1440))
+    data = study(
+        0, 1000, times, eigenvalues=(1, 0.2, 0.07), functions=lambda t: np.cos(np.pi * np.outer(t, range(3)))
+    )
+    res = FPCA.from_formula(FORMULA, data).fit()
+    assert res.converged and res.n_components == 3 and res.sigma2 == pytest.approx(0.25, rel=0.005)
+
+
 def test_gross_errors_are_sought_in_every_row_and_labels_do_not_matter():
     data = population()
     data.loc[5::997, "value"] = 999

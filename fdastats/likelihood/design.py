@@ -162,15 +162,14 @@ class Remainder:
     Attributes
     ----------
     stretch : array
-        It turns the subsample's [X, values] into columns with everyone's information and the same residuals.
-    by_fixed, by_matrix, by_noise, by_dispersion
-        Of the slopes in the fixed coefficients, in each level's covariance, in sigma2 and in log(alpha).
+        It turns the subsample's [X, values] into columns with everyone's information and score.
+    by_matrix, by_noise, by_dispersion
+        Of the slopes in each level's covariance, in sigma2 and in log(alpha).
     origin, precision
         The covariance at which those were found, and each level's average Z' V^-1 Z there.
     """
 
     stretch: Floats
-    by_fixed: Floats
     by_matrix: Floats
     by_noise: float
     by_dispersion: float

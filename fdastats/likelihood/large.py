@@ -97,7 +97,7 @@ def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int,
         state.likelihood.fixed,
     )
 
-    def terms(design: Design) -> tuple[Floats, Floats, float, float]:
+    def terms(design: Design, fixed: Floats = fixed) -> tuple[Floats, Floats, float, float]:
         marginal = Marginal(design, covariance)
         slopes = marginal.differentiate(covariance, fixed, np.empty((len(fixed), 0)), inform=False)
         products = marginal.products - np.diag(np.append(design.weak_priors, 0))
@@ -111,13 +111,22 @@ def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int,
         return terms(replace(plain, sample=rows, trust=trusts[run.start]))
 
     whole = added(each(of_run, sample.pieces(_PIECE_ROWS, _PIECE_SUBJECTS)))
-    own, to_residuals = terms(plain), np.append(-fixed, 1)
-    ridge = np.diag(1e-8 * whole[0].diagonal()[:-1] + 1e-8)
-    ratios, turn = linalg.eigh(whole[0][:-1, :-1] + ridge, own[0][:-1, :-1] + ridge)
-    stretch = linalg.block_diag(turn * np.sqrt(ratios.clip(1e-8)) @ np.linalg.inv(turn), 1)
-    stretch[:-1, -1] = stretch[:-1, :-1] @ fixed - fixed
-    by_fixed = (whole[0] @ to_residuals - stretch.T @ own[0] @ to_residuals)[:-1]
+    products, _, _, by_dispersion = terms(plain)
+    stretch = _stretch(products, whole[0], fixed)
+    own = terms(plain, -(stretch @ np.append(-fixed, 1))[:-1])
     precision = state.derivatives.precision / np.reshape(plain.sample.effective_sizes, (-1, 1, 1))
-    slopes = [x - part for x, part in zip(whole[1:], own[1:])]
-    remainder = Remainder(stretch, by_fixed, slopes[0], slopes[1], slopes[2], covariance, precision)
-    return state.moved(covariance, design=replace(plain, remainder=remainder))
+    slopes = whole[1] - own[1], whole[2] - own[2], whole[3] - by_dispersion
+    return state.moved(
+        covariance, design=replace(plain, remainder=Remainder(stretch, *slopes, covariance, precision))
+    )
+
+
+def _stretch(own: Floats, whole: Floats, fixed: Floats) -> Floats:
+    """What gives the subsample's products the information and the score that the `whole` ones have at `fixed`."""
+    ridge, to_residuals = np.diag(1e-8 * whole.diagonal()[:-1] + 1e-8), np.append(-fixed, 1)
+    ratios, turn = linalg.eigh(whole[:-1, :-1] + ridge, own[:-1, :-1] + ridge)
+    roots = np.sqrt(ratios.clip(1e-8))
+    stretch = linalg.block_diag(turn * roots @ np.linalg.inv(turn), 1)
+    shift = turn @ (turn.T @ (whole @ to_residuals)[:-1] / roots - turn.T @ (own @ to_residuals)[:-1])
+    stretch[:-1, -1] = stretch[:-1, :-1] @ fixed - fixed + shift
+    return stretch

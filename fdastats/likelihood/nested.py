@@ -7,6 +7,7 @@ stand where Z'WZ and Z'W [X, values] stood for the day. So time and memory are l
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from fdastats._types import Floats, Ints
 from fdastats.components.posterior import Posterior
@@ -15,6 +16,12 @@ from fdastats.likelihood.design import Design, Sums
 
 INFORMING_DAYS = 500  # the information of a day's parameters comes from at most so many
 _ROUNDING = 1e-11  # keeps M positive where a day's curve explains its readings to the last digits
+
+
+def _by_cluster(by_day: Floats, clusters: Ints) -> Floats:
+    """Sums of the days' matrices. A sparse product makes them several times faster than ``reduceat`` does."""
+    members = sparse.csr_array((np.ones(len(by_day)), np.arange(len(by_day)), clusters))
+    return (members @ by_day.reshape(len(by_day), -1)).reshape(len(clusters) - 1, *by_day.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Eliminated:
         half = loaded @ day.root.swapaxes(1, 2)
         gram = gram * (1 + _ROUNDING)
         precision, cross = (gram - half @ half.swapaxes(1, 2))[design], cross - half[design] @ day.whitened
-        totals = (np.add.reduceat(x, clusters[:-1]) for x in (precision, cross))
+        totals = (_by_cluster(x, clusters) for x in (precision, cross))
         cluster = Posterior.of(shared.T @ next(totals) @ shared, shared.T @ next(totals))
         assert sums.weights is not None
         levels = (day, sums.weights), (cluster, sums.weights[clusters[:-1]])
@@ -85,7 +92,7 @@ class Eliminated:
         half = self.precision @ self.root.repeat(sizes, axis=0)
         solved = (self.cross - half @ self.whitened.repeat(sizes, axis=0)) @ columns
         solved *= self.scale
-        scores = solved, np.add.reduceat(solved, first)
+        scores = solved, _by_cluster(solved, self.clusters)
         outer = np.array([np.tensordot(x, x, ([0, 2], [0, 2])) for x in scores])
         of_residuals = np.array([x[:, :, 0].T @ x[:, :, 0] for x in scores])
         moments, loadings = np.zeros((2, covariance.rank)), covariance.loadings
@@ -94,7 +101,10 @@ class Eliminated:
             moments[:, loadings.level == level] = (z**2).sum(axis=0), (z**4).sum(axis=0)
 
         scaled = half * self.scale
-        totals = np.add.reduceat(self.precision * self.scale**2, first), np.add.reduceat(scaled, first)
+        totals = (
+            _by_cluster(self.precision * self.scale**2, self.clusters),
+            _by_cluster(scaled, self.clusters),
+        )
         precision = np.array(
             [totals[0].sum(axis=0) - np.tensordot(x, x, ([0, 2], [0, 2])) for x in (scaled, totals[1])]
         )
@@ -123,7 +133,7 @@ class Eliminated:
             np.arange(len(sizes)).repeat(sizes)[chosen],
             self.scale[chosen] * np.sqrt(len(half) / max(len(chosen), 1)),
         )
-        rest, half = np.add.reduceat(half, self.clusters[:-1])[cluster] - half[chosen], half[chosen]
+        rest, half = _by_cluster(half, self.clusters)[cluster] - half[chosen], half[chosen]
         own, others = (
             (self.precision[chosen] - half @ half.swapaxes(1, 2)) * scale,
             half @ rest.swapaxes(1, 2) * scale,
@@ -162,14 +172,16 @@ class Eliminated:
             counts * (loaded - turned.swapaxes(1, 2) @ (factor.T @ loaded) / 2), turned, ([0, 2], [0, 1])
         )
         squared = np.tensordot(self.sums.counts, gram, 1) - taken - taken.T
-        inner = np.add.reduceat(root.swapaxes(1, 2) @ applied, first)
+        inner = _by_cluster(root.swapaxes(1, 2) @ applied, self.clusters)
 
         def through_cluster(half: Floats, applied: Floats, inner: Floats) -> Floats:
             change = np.tensordot(half @ inner / 2 - applied, half, ([0, 2], [0, 2]))
             return squared + change + change.T
 
         of_days = through_cluster(half, applied, inner.repeat(sizes, axis=0))
-        of_clusters = through_cluster(np.add.reduceat(half, first), np.add.reduceat(applied, first), inner)
+        of_clusters = through_cluster(
+            _by_cluster(half, self.clusters), _by_cluster(applied, self.clusters), inner
+        )
         trace = (
             self.sums.counts @ ((latent**2).sum(axis=(1, 2)) - factor.shape[1])
             - 2 * cubed

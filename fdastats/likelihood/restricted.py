@@ -53,8 +53,6 @@ class Marginal:
         self.log_det = log_det + design.count * np.log(covariance.sigma2) + design.log_variances
         if remainder := design.remainder:
             self.products = remainder.stretch.T @ self.products @ remainder.stretch
-            self.products[-1, :-1] += remainder.by_fixed
-            self.products[:-1, -1] += remainder.by_fixed
             self.log_det -= 2 * remainder.at(covariance)[0]
 
     def solve(self, piece: Piece) -> Any:

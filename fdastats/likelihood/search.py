@@ -20,8 +20,8 @@ from fdastats.likelihood.smoothness import freed_along, mean_prior, tuned
 
 TOLERANCE = 5e-3  # of the final log-likelihood
 _MOVES = (
-    moves.one_more,
     moves.one_more_shared,
+    moves.one_more,
     moves.finer_curves,
     moves.with_serial,
     moves.fewer,
@@ -31,7 +31,7 @@ _MOVES = (
 )
 _MOST_TRIALS, _MOST_ROUNDS, _MOST_SCREENS = 200, 5, 3
 _LEAST_START = 1.0  # the variance of counts' curves that a start allows for
-_START_SUBJECTS, _START_STEPS = 1000, 3
+_START_SUBJECTS, _START_DAYS, _START_STEPS = 1000, 5, 3
 # The share of a score's variance that visits must explain, for its loading to be in the start.
 _WELL_MEASURED = 0.75
 _LEAST_NOISE = 1e-6, 1e-10  # of the variance around the mean, and of the values': below these, digits run out
@@ -61,13 +61,21 @@ def first_state(design: Design, rounding: float, screens: int = _MOST_SCREENS) -
         return Restricted(Marginal(design, terms), of_mean.root[design.curves, design.curves])
 
     some = design
-    if sample.n_subjects > _START_SUBJECTS and sample.clusters is None:
+    count = (
+        _START_SUBJECTS
+        if sample.clusters is None
+        else max(_START_SUBJECTS, _START_DAYS * sample.level_sizes[1])
+    )
+    if sample.n_subjects > count:
         # The effects are taken out, since some levels of a factor may be missing.
-        subjects = SubjectOrder.of(sample).spread(_START_SUBJECTS)
+        subjects = SubjectOrder.of(sample).spread(count)
         value = sample.value - design.fixed(-to_residuals[:-1]).offsets(sample.time, sample.covariates)
         adjusted = replace(sample, value=value, covariates=sample.covariates[:, :0])
         trust = sample.with_values(design.trust).take(subjects).value
-        some = replace(design, sample=adjusted.take(subjects), trust=trust, varying=())
+        clusters = None if sample.clusters is None else np.unique(np.searchsorted(subjects, sample.clusters))
+        some = replace(
+            design, sample=replace(adjusted.take(subjects), clusters=clusters), trust=trust, varying=()
+        )
     elif sample.n_subjects <= _START_SUBJECTS and design.family.gross and screens:
         # With few subjects, a loading could take up a gross error and hide it. This rigid model cannot.
         suspects = noise.suspects(State(unstructured(design), of_mean, []), design.family.gross.step)
