@@ -164,6 +164,12 @@ def test_one_response_is_predicted_from_the_others_with_honest_limits(res):
     assert 0.92 < new["c"].between(frame["obs_ci_lower"], frame["obs_ci_upper"]).mean() < 0.98
 
 
+def test_a_response_that_new_visits_lack_was_not_read_unless_it_is_misspelt(res, data):
+    close(res.transform(data.drop(columns="c")), res.transform(data.assign(c=np.nan)))
+    with pytest.raises(ValueError, match="Did you mean 'C'"):
+        res.transform(data.rename(columns={"c": "C"}))
+
+
 def test_few_subjects_do_not_overstate_what_responses_share():
     hits = []
     for seed in range(12):

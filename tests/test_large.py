@@ -42,15 +42,23 @@ def test_the_estimates_are_those_of_every_row(formula, options, monkeypatch):
     res = model.fit()
     monkeypatch.setattr(large, "subsample", lambda sample: sample)
     whole = model.fit()
-    band, shared = whole.bands(), res.params.index.intersection(whole.params.index)
+    shared = res.params.index.intersection(whole.params.index)
     assert ((res.params - whole.params)[shared].abs() < 0.7 * whole.bse[shared]).all()
-    assert ((res.mean - whole.mean).abs() / (band["upper"] - band["lower"]) * 4).mean() < 0.7
+    assert res.llf > whole.llf - 4
 
 
-def test_a_component_that_only_the_whole_study_shows_is_found():
+def test_a_component_that_only_the_whole_study_shows_is_found(monkeypatch):
     data = population((2, 0.5, 0.025))
     assert FPCA.from_formula(FORMULA, data[data["subject"] < 300]).fit().n_components == 2
-    assert FPCA.from_formula(FORMULA, data).fit().n_components == 3
+    res = FPCA.from_formula(FORMULA, data).fit()
+    monkeypatch.setattr(large, "subsample", lambda sample: sample)
+    assert res.n_components == 3 and res.llf > FPCA.from_formula(FORMULA, data).fit().llf - 4
+
+
+def test_two_visits_each_are_not_left_to_a_subsample_that_cannot_tell():
+    for seed in range(3):
+        res = FPCA.from_formula(FORMULA, study(seed, 12_000, 2)).fit()
+        np.testing.assert_allclose([*res.eigenvalues[:2], res.sigma2], [2, 0.5, 0.25], rtol=0.12)
 
 
 def test_dense_curves_gain_no_components_from_the_subsamples_luck():

@@ -143,7 +143,20 @@ class Reader:
                 expression.name for expression in filter(None, [formula.time, formula.subject, formula.day])
             ]
             frame = Wide.read(frame, bool(formula.day)).long([formula.value.name, *names])[1]
-        return Table(frame)
+        return Table(self._with_unread(frame) if formula.responses else frame)
+
+    def _with_unread(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """With NaN for the responses that a table lacks, unless it lacks all or seems to misspell one."""
+        table, used = Table(frame), {name for own in self.formula.expressions for name in own.columns}
+        lacking = [name for own in self.formula.responses for name in own.columns if name not in table]
+        others = Table(frame.iloc[:0].drop(columns=list(used), errors="ignore"))
+        if all(set(own.columns) & set(lacking) for own in self.formula.responses):
+            return frame
+        return (
+            frame.assign(**{name: np.nan for name in lacking if not others.near_match(name)})
+            if lacking
+            else frame
+        )
 
     def _read(self, table: Table, with_subject: bool, with_value: bool) -> tuple[Rows, Floats]:
         formula, index = self.formula, table.index

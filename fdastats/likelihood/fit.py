@@ -143,7 +143,7 @@ def fit(
     rounding = (gross.resolution(some.value, 0) / scaling.scale) ** 2 / 12
     state = search.best_model(search.first_state(design, rounding), changing_noise)
     if some is not sample:
-        state = large.extended(state, sample, scaling)
+        state = large.extended(state, sample, scaling, changing_noise)
     if not state.converged:
         warnings.warn(
             "The likelihood fit did not converge, so its estimates may be poor. Compare it with its local_linear.",

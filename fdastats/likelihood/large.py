@@ -26,12 +26,11 @@ from fdastats.likelihood.smoothness import tuned
 # A subsample has so many subjects, or so many times the root of their number; but about so many rows at most.
 _SUBJECTS, _PER_ROOT, _ROWS, _FEWEST = 1000, 4, 150_000, 100
 _EXTREMES = 10  # subjects with each covariate's least and greatest values, so that no rare level is missing
-_MOST_PASSES = 5
-_NEGLIGIBLE = (
-    0.1  # a pass's gain in log-likelihood, for each of the subsample's subjects, that needs no further one
-)
+_MOST_PASSES, _CONTRACTION = 6, 2  # each must gain so many times less than the last
+_NEGLIGIBLE = 2.0  # a gain in log-likelihood
 _PIECE_ROWS, _PIECE_SUBJECTS = 100_000, 6000
-_MOVES = moves.one_more, moves.one_more_shared, moves.with_serial, moves.fewer, moves.without_serial
+_GROWING = moves.one_more_shared, moves.one_more, moves.with_serial
+_PRUNING = moves.fewer, moves.without_serial
 
 
 def subsample(sample: Sample) -> Sample:
@@ -59,32 +58,34 @@ def subsample(sample: Sample) -> Sample:
     return sample.take_units(np.unique(np.concatenate(chosen)))
 
 
-def extended(state: State, sample: Sample, scaling: Scaling) -> State:
+def extended(state: State, sample: Sample, scaling: Scaling, changing_noise: bool) -> State:
     """From the fit to a subsample, that to the whole `sample`."""
-    some = state.design.sample
+    some, first, before = state.design.sample, state, np.inf
     weights = some.row_weights * np.full(some.n_rows, sample.effective_sizes[-1] / some.effective_sizes[-1])
     weighted = replace(state.design, sample=replace(some, extra=some.extra | {"sampling": weights}))
-    state = replace(state, missed=0.0).moved(state.covariance, design=weighted)
-    trusts: dict[int, Floats] = {}
-    with progress("Likelihood fit: passes over all rows") as bar:
-        for turn in range(_MOST_PASSES):
-            start = _corrected(state, sample, scaling, trusts)
-            state = start.optimised(ROUGH)
-            gain = state.objective - start.objective
-            if not turn:
-                state = search.improved(
-                    tuned(state.design, state.covariance, None, state.steps).optimised(ROUGH),
-                    _MOVES,
-                    lambda own: own,
-                    int,
-                )
-                state = search.with_last_priors(state)
-                gain = max(gain, state.likelihood.value - start.likelihood.value)
-            bar.update()
-            # The surrogate's curvature errs by the root of one over its subjects, so little of a gain is left over.
-            if gain < _NEGLIGIBLE * some.level_sizes[-1]:
-                break
-    return search.polished(state)
+    state, trusts = replace(state, missed=0.0).moved(state.covariance, design=weighted), dict[int, Floats]()
+    for turn in progress("Likelihood fit: passes over all rows", range(_MOST_PASSES)):
+        start = _corrected(state, sample, scaling, trusts)
+        state = start.optimised(ROUGH)
+        gain = state.objective - start.objective
+        if turn == 0 or gain < before / _CONTRACTION:
+            state = tuned(state.design, state.covariance, None, state.steps).optimised(ROUGH)
+            state = search.with_last_priors(
+                search.improved(state, _PRUNING if turn else _GROWING + _PRUNING, lambda own: own, int)
+            )
+            gain = max(gain, state.likelihood.value - start.likelihood.value)
+        # Gains fall by a steady ratio, which says what a further pass would bring.
+        if gain * (gain / before if turn else 1) < _NEGLIGIBLE and gain < before:
+            return search.polished(state)
+        if gain > before / _CONTRACTION:
+            break
+        before = gain
+    # The subsample tells too little to stand for the rest, as it can with two visits each.
+    rows, trust = weighed(latent_model(first), scaling.apply(sample))
+    design = replace(first.design, sample=rows, trust=trust)
+    return search.best_model(
+        tuned(design, first.covariance, None, state.steps).optimised(ROUGH), changing_noise
+    )
 
 
 def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int, Floats]) -> State:

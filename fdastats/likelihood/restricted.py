@@ -161,7 +161,11 @@ class Restricted:
             return found
         _, by_matrix, by_noise = remainder.at(covariance)
         gradient = found.gradient + covariance.gradient(by_matrix, by_noise)
-        return replace(found, gradient=gradient, by_matrix=found.by_matrix + by_matrix)
+        sample = (
+            self.marginal.design.sample
+        )  # its weights stand for repeats, which add nothing to the kurtosis
+        kurtosis = found.kurtosis * min(sample.n_subjects / sample.effective_sizes[0], 1)
+        return replace(found, gradient=gradient, by_matrix=found.by_matrix + by_matrix, kurtosis=kurtosis)
 
 
 def _sums(

@@ -237,7 +237,7 @@ class JointResults(FittedResults):
         Parameters
         ----------
         exog, observed, which
-            As in `FPCAResults.predict`. `observed` needs a column for each response, which may be all NaN.
+            As in `FPCAResults.predict`. A response that `observed` lacks was not read.
 
         Returns
         -------
