@@ -49,8 +49,10 @@ class Uncertainty:
         Those of each variance's, if they differ.
     sandwich : Sandwich or None
         What gives the effects' tests their degrees of freedom, if the subjects' count does not.
-    unidentified : float or array
-        The part of sigma2, or of each in a joint fit, that the design cannot tell from a further component.
+    unidentified : float
+        The part of sigma2 that the design cannot tell from a further component.
+    unsure : float or array
+        The same, with what it cannot tell from a serial term; for each sigma2 of a joint fit.
     unseen : array or float
         What each variance may hold in a heavy tail that a sample of this size seldom shows.
     selection : float
@@ -75,7 +77,8 @@ class Uncertainty:
     dof: float
     variance_dof: Floats | None = None
     sandwich: Sandwich | None = None
-    unidentified: Floats | float = 0.0
+    unidentified: float = 0.0
+    unsure: Floats | float = 0.0
     unseen: Floats | float = 0.0
     selection: float = np.nan
     varying: VaryingErrors | None = None

@@ -57,7 +57,8 @@ def uncertainty(problem: Problem, state: State, estimate: "JointEstimate", stand
             eigenfunctions=estimate.parts[r].eigenfunctions,
             eigenfunction_errors=functions[r],
             variance_dof=np.r_[dof, of_noise[2]],
-            unidentified=np.full(of_noise.shape[1], ratio * error.unidentified),
+            unidentified=ratio * error.unidentified,
+            unsure=np.full(of_noise.shape[1], ratio * error.unsure),
             unseen=np.r_[unseen, of_noise[3]],
             **with_fixed_part(JointSource.of(pooled, r), own.scaling, its),
         )
@@ -70,7 +71,7 @@ def uncertainty(problem: Problem, state: State, estimate: "JointEstimate", stand
         dof=max(problem.sample.effective_sizes[0] - 1, 1),
         variance_dof=np.r_[dof, of_noise[2]],
         sandwich=sandwich,
-        unidentified=np.concatenate([np.ravel(error.unidentified) for error in responses]),
+        unsure=np.concatenate([np.ravel(error.unsure) for error in responses]),
         unseen=np.r_[unseen, of_noise[3]],
         responses=tuple(responses),
     )

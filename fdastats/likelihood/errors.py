@@ -52,9 +52,9 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
     ends = [None, *[-1] * (len(levels) - 1)]
     variances = linalg.block_diag(*(own.variances[:end, :end] for own, end in zip(found[::-1], ends[::-1])))
     dof, skew = np.hstack([own.shape[:, :end] for own, end in zip(found[::-1], ends[::-1])])
-    unidentified, family = 0.0, estimate.model.family
+    unidentified, unsure, family = 0.0, 0.0, estimate.model.family
     if family.has_noise:
-        unidentified = _confounded_share(state) * family.sigma2
+        unidentified, unsure = (float(share * family.sigma2) for share in _confounded_shares(state))
     else:  # a dispersion takes sigma2's place, or nothing does
         own = [sites.dispersion_variance(state) for _ in family.parameters]
         variances = linalg.block_diag(variances[:-1, :-1], np.diag(own))
@@ -73,6 +73,7 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
         dof=max(n - 1, 1),
         variance_dof=dof,
         unidentified=unidentified,
+        unsure=unsure,
         unseen=unseen,
         level_errors=tuple(own.functions for own in found if nested),
         ratio_errors=_ratio_errors(state, changes, scaling.scale, levels, found) if nested else None,
@@ -258,10 +259,11 @@ def variance_information(
     return information, inflation, dof.clip(1), skew.clip(0)
 
 
-def _confounded_share(state: State) -> float:
-    """The share of sigma2 that one more component or a serial term could hold instead, unseen, as with few visits.
+def _confounded_shares(state: State) -> list[float]:
+    """The share of sigma2 that one more component could hold instead, unseen, as with few visits; and that it or
+    a serial term could.
 
-    It rises from 0 to 1 as those take the second half of the information on sigma2.
+    Each rises from 0 to 1 as those take the second half of the information on sigma2.
     """
     old, design = state.covariance, state.design
     directions = np.empty((0, len(design.basis)))
@@ -276,11 +278,15 @@ def _confounded_share(state: State) -> float:
     curvature = replace(state, priors=[smooth] * old.rank).curvature(
         state.likelihood.differentiate(more).information
     )
-    unit, without = np.eye(len(curvature))[more.places["noise"]][0], np.ones(len(curvature), bool)
-    without[more.places["serial"]][-len(kernels) :] = False
-    before = unit[without] @ state.solve(curvature[np.ix_(without, without)], unit[without])
-    after = unit @ state.solve(curvature, unit)
-    return float(min(2 * (np.sqrt(max(after / 2, before)) - np.sqrt(before)) / old.sigma2, 1))
+    unit, first = np.eye(len(curvature))[-1], len(curvature) - 1 - len(kernels)
+
+    def variance(added: int) -> float:
+        """Of sigma2, with so many of the kernels."""
+        kept = np.r_[: first + added, -1]
+        return float(unit[kept] @ state.solve(curvature[np.ix_(kept, kept)], unit[kept]))
+
+    before, after = variance(0), [variance(len(directions)), variance(len(kernels))]
+    return [min(2 * (np.sqrt(max(x / 2, before)) - np.sqrt(before)) / old.sigma2, 1) for x in after]
 
 
 def _selection_pvalue(state: State, cautious: Restricted) -> float:

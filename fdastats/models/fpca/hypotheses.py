@@ -106,8 +106,8 @@ def conf_int(self: "FittedResults", alpha: float = 0.05) -> pd.DataFrame:
     lower, upper = variance_limits(*(column[first:] for column in variances))
     upper += error.unseen * self._units[first:]
     noise = slice(len(lower) - self._n_noise, None)
-    lower[noise] = (lower[noise] - error.unidentified).clip(0)
-    if self._fit.whole is self._fit and self._n_noise == 1:
+    lower[noise] = (lower[noise] - error.unsure).clip(0)
+    if not self._fit.whole.reader.formula.responses and self._n_noise:
         upper[:-1] += error.unidentified * self._units[first:-1] * self.n_subjects / self.nobs
     limits.iloc[first:] = np.column_stack([lower, upper])
     return limits

@@ -247,7 +247,7 @@ def _data_notes(self: "FPCAResults") -> list[str]:
     if schedule := fit.design.schedule:
         times = show_times(fit.reader.axis, schedule)
         notes.append(f"Visits fall on {len(schedule)} times ({times}). Values between them are interpolated.")
-    if np.any(fit.uncertainty.unidentified > self.sigma2 / 2):
+    if fit.uncertainty.unidentified > self.sigma2 / 2:
         notes.append(
             "So few visits cannot tell the noise from a further component. The limits allow for both."
         )
