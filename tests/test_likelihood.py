@@ -1,5 +1,7 @@
 """The likelihood estimator against brute force, and what its results hold."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy import stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from fdastats.basis import BSpline
+from fdastats.components import family
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Spline
 from fdastats.data.sample import Sample
@@ -177,3 +180,14 @@ def test_a_smoothers_option_selects_the_local_linear_method(data, option):
         fit(data, "likelihood", **option)
     with pytest.raises(ValueError, match="robust: only method='likelihood'"):
         fit(data, robust=False, **option)
+
+
+def test_subjects_who_share_a_design_get_the_residuals_of_their_own_solves(monkeypatch):
+    rng, time = np.random.default_rng(0), np.tile(np.linspace(0, 1, 60), 80)
+    rows = Sample(time, rng.normal(size=4800), np.empty((4800, 0)), np.arange(0, 4801, 60))
+    trust, loadings = 1.0 * (rng.uniform(size=4800) > 0.002), np.cos(np.outer(time, np.arange(45)))
+    readings = family.Readings(rows, rows.value, loadings, 0 * time, 1e-3 * (1 + time), trust)
+    assert readings._by_design() is not None
+    shared = readings.left_out
+    monkeypatch.setattr(family, "_SHARED_RANK", 100)
+    close(shared, replace(readings).left_out, 1e-7)

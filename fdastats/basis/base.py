@@ -42,6 +42,8 @@ class Basis:
         raise NotImplementedError
 
     def __eq__(self, other: object) -> bool:
+        if other is self:
+            return True
         names = [f.name for f in fields(self)]
         return type(other) is type(self) and all(
             np.array_equal(getattr(self, n), getattr(other, n)) for n in names

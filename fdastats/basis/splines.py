@@ -87,6 +87,9 @@ class BSpline(Basis):
             )
         return np.r_[np.full(self.order, low), inner, np.full(self.order, high)]
 
+    def __hash__(self) -> int:
+        return hash((type(self), self.breaks, self.n_basis))
+
     @cached_property
     def repeats(self) -> int:
         """The most times that an inner breakpoint stands."""

@@ -48,6 +48,22 @@ def inverse_factors(const double[:, :, ::1] gram):
     return out_array
 
 
+def row_products(const double[:, ::1] rows, const double[:, ::1] vectors, const Py_ssize_t[::1] starts):
+    """Each row of subject i times vectors[i]."""
+    out_array = np.empty(rows.shape[0])
+    cdef double[::1] out = out_array
+    cdef Py_ssize_t i, row, a
+    cdef double x
+    with nogil:
+        for i in range(starts.shape[0] - 1):
+            for row in range(starts[i], starts[i + 1]):
+                x = 0
+                for a in range(rows.shape[1]):
+                    x += vectors[i, a] * rows[row, a]
+                out[row] = x
+    return out_array
+
+
 def row_variances(const double[:, ::1] rows, const double[:, :, ::1] root, const Py_ssize_t[::1] starts):
     """The squared length of root[i] times each row of subject i. Each root is lower triangular."""
     out_array = np.zeros(rows.shape[0])

@@ -9,10 +9,11 @@ from fdastats._runtime import cached
 from fdastats._types import Floats
 from fdastats.basis.gross import GrossErrors
 from fdastats.components.functions import Spline
-from fdastats.components.posterior import SubjectSums
-from fdastats.data.sample import Sample, column_of
+from fdastats.components.posterior import Posterior, SubjectSums, cross_products
+from fdastats.data.sample import Sample, column_of, runs
 
 _OWN_SCALE_DOF = 2  # a subject's other readings outweigh the population's scale once they are more than this
+_SHARED_RANK, _SHARED_ROWS = 5, 3000  # below these, finding shared designs costs more than it saves
 _UNUSUAL = 4  # the factor on the variance of subjects' curves that an unusual subject is allowed
 
 
@@ -54,9 +55,24 @@ class Readings:
     @cached
     def left_out(self) -> tuple[Floats, Floats]:
         """Each reading's residual from its subject's curve fitted without it, and that curve's variance."""
-        curve, variance = self.sums.posterior().at_rows(self.loadings, self.rows.starts)
+        curve, variance = self._by_design() or self.sums.posterior().at_rows(self.loadings, self.rows.starts)
         spare = np.maximum(1 - variance * self.trust / self.variances, 1e-10)
         return (self.rows.value - curve) / spare, variance / spare
+
+    def _by_design(self) -> tuple[Floats, Floats] | None:
+        """The mean and the variance of the curve at each row, if subjects who share a design make that cheaper."""
+        rows, weights = self.rows, self.trust / self.variances
+        if self.shared or self.loadings.shape[1] < _SHARED_RANK or rows.n_rows < _SHARED_ROWS:
+            return None
+        heads, design, _ = rows.designs(self.trust + np.log(self.variances) + np.cbrt(self.between * weights))
+        if 2 * len(heads) > len(design):
+            return None
+        first, starts = runs(rows.starts, heads)
+        own = self.loadings[first]
+        cross = cross_products(self.loadings, (weights * rows.value)[:, None], rows.starts)
+        posterior = Posterior.of(cross_products(own * weights[first, None], own, starts), cross, design)
+        variances = posterior.variances_at(own, starts)[runs(starts, design)[0]]
+        return posterior.curves_at(self.loadings, rows.starts), variances
 
     @cached
     def between(self) -> Floats:

@@ -31,6 +31,16 @@ def cross_products(left: Floats, right: Floats, starts: Ints) -> Floats:
     return np.array([left[first:stop].T @ right[first:stop] for first, stop in pairwise(starts)])
 
 
+def by_design(matrices: Floats, design: Ints | slice, right: Floats) -> Floats:
+    """Each subject's product of its design's matrix and its own. Large matrices are not copied for each."""
+    if isinstance(design, slice) or matrices[:1].size * len(design) <= _LAPACK_SIZE**3 / 4 * len(matrices):
+        return matrices[design] @ right
+    products = np.empty((len(right), matrices.shape[1], right.shape[2]))
+    for which in np.unique(design):
+        products[design == which] = matrices[which] @ right[design == which]
+    return products
+
+
 @dataclass(frozen=True)
 class Posterior:
     """The distribution of z given each of several columns of residuals, for a run of subjects.
@@ -60,7 +70,7 @@ class Posterior:
         else:
             factors = np.linalg.cholesky(gram + np.eye(gram.shape[1]))
             root = np.array([lapack.dtrtri(factor.T)[0].T for factor in factors])
-        return cls(root, root[design] @ cross, design)
+        return cls(root, by_design(root, design, cross), design)
 
     @classmethod
     def nested(cls, gram: Floats, cross: Floats, clusters: Ints | None, shared: int) -> "Posterior":
@@ -92,12 +102,22 @@ class Posterior:
 
     def given(self, cross: Floats, design: Ints | slice) -> "Posterior":
         """The posterior given other columns, on the same designs."""
-        return Posterior(self.root, self.root[design] @ cross, design)
+        return Posterior(self.root, by_design(self.root, design, cross), design)
+
+    @property
+    def means(self) -> Floats:
+        """Subjects by K by columns."""
+        return by_design(self.root.swapaxes(1, 2), self.design, self.whitened)
 
     @cached
     def mean(self) -> Floats:
         """Subjects by K, given the last column."""
-        return np.einsum("...ab,...a->...b", self.root[self.design], self.whitened[:, :, -1])
+        return by_design(self.root.swapaxes(1, 2), self.design, self.whitened[:, :, -1:])[:, :, 0]
+
+    @property
+    def log_det(self) -> Floats:
+        """Of I + F'WF, by design."""
+        return -2 * self.portion(np.log(np.einsum("ijj->ij", self.root)), 1).sum(axis=1)
 
     @cached
     def covariance(self) -> Floats:
@@ -106,10 +126,16 @@ class Posterior:
 
     def at_rows(self, loadings: Floats, starts: Ints) -> tuple[Floats, Floats]:
         """The mean and the variance of F z at each row of F."""
-        mean = np.einsum("ij,ij->i", loadings, self.mean.repeat(np.diff(starts), axis=0))
+        return self.curves_at(loadings, starts), self.variances_at(loadings, starts)
+
+    def curves_at(self, loadings: Floats, starts: Ints) -> Floats:
+        return _subjects.row_products(loadings, np.ascontiguousarray(self.mean), starts)
+
+    def variances_at(self, loadings: Floats, starts: Ints) -> Floats:
+        """Here the rows are those of one subject of each design."""
         if not _is_heavy(loadings, loadings, starts):
-            return mean, _subjects.row_variances(loadings, np.ascontiguousarray(self.root), starts)
-        return mean, (self.errors_at(loadings, starts) ** 2).sum(axis=1)
+            return _subjects.row_variances(loadings, np.ascontiguousarray(self.root), starts)
+        return np.einsum("ij,ij->i", *[self.errors_at(loadings, starts)] * 2)
 
     def errors_at(self, loadings: Floats, starts: Ints) -> Floats:
         """Rows whose inner products are the covariances of F z between a subject's rows of F."""
@@ -119,8 +145,8 @@ class Posterior:
     @cached
     def log_ratio(self) -> Floats:
         """Each subject's log-likelihood of the last column, less that under noise alone."""
-        log_det = self.portion(np.log(np.einsum("ijj->ij", self.root)), 1).sum(axis=1)[self.design]
-        return log_det + np.einsum("ij,ij->i", *[self.portion(self.whitened[:, :, -1])] * 2) / 2
+        explained = np.einsum("ij,ij->i", *[self.portion(self.whitened[:, :, -1])] * 2)
+        return (explained - self.log_det[self.design]) / 2
 
 
 @dataclass(frozen=True)

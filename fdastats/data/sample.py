@@ -218,13 +218,13 @@ class Sample:
 
     def take(self, subjects: Ints) -> "Sample":
         """A copy of the given subjects, in that order. A subject given twice becomes two."""
-        return self._of_rows(*_runs(self.starts, subjects))
+        return self._of_rows(*runs(self.starts, subjects))
 
     def take_units(self, units: Ints) -> "Sample":
         """`take` for the independent units: the clusters, if there are any."""
         if self.clusters is None:
             return self.take(units)
-        subjects, clusters = _runs(self.clusters, units)
+        subjects, clusters = runs(self.clusters, units)
         return replace(self.take(subjects), clusters=clusters)
 
     def pieces(self, rows: int = PIECE_ROWS, subjects: int | None = None) -> list[slice]:
@@ -244,7 +244,7 @@ class Sample:
         return [slice(*ends) for ends in pairwise(edges)]
 
 
-def _runs(starts: Ints, chosen: Ints) -> tuple[Ints, Ints]:
+def runs(starts: Ints, chosen: Ints) -> tuple[Ints, Ints]:
     """The members of the chosen runs, and where each run starts among them."""
     sizes = starts[chosen + 1] - starts[chosen]
     new = np.r_[0, np.cumsum(sizes)]

@@ -92,7 +92,7 @@ class Serial:
 
     @property
     def matrix(self) -> Floats:
-        return np.tensordot(self.values, self.kernels, 1)
+        return np.einsum("j,jab->ab", self.values, self.kernels)
 
     def gradient(self, by_matrix: Floats) -> Floats:
         return np.einsum("jab,jab->j", self.kernels, by_matrix[self.level])
@@ -166,11 +166,13 @@ class Covariance:
 
     def at(self, vector: Floats) -> "Covariance":
         """The same terms with other parameters."""
-        moved: dict = {
-            name: replace(term, values=vector[self.places[name]].reshape(term.values.shape))
-            for name, term in self.terms.items()
-        }
-        return replace(self, **moved)
+        loadings, serial, size = self.loadings, self.serial, self.loadings.values.size
+        return Covariance(
+            Loadings(vector[:size].reshape(loadings.values.shape), loadings.levels),
+            Serial(vector[size:-1], serial.kinds, serial.kernels, serial.levels),
+            Noise(vector[-1:], self.noise.floor),
+            self.n_levels,
+        )
 
     def with_loadings(self, values: Floats) -> "Covariance":
         return replace(self, loadings=replace(self.loadings, values=values))
@@ -203,31 +205,32 @@ class Covariance:
 
     def information(self, blocks: Floats, other: "Covariance | None" = None) -> Floats:
         """The sum of trace(Q D Q' E) / 2 over the `blocks` Q, for each change E of this one level's `matrix`
-        and each change D of the `other`'s. With no other, the blocks must be symmetric."""
+        and each change D of the `other`'s. With no other, the blocks must be symmetric.
+        The noise's row and column are zero."""
         right, (n, size, _) = other or self, blocks.shape
         turned = blocks if other is None else np.ascontiguousarray(blocks.swapaxes(1, 2))
         ours, theirs = self.loadings.values, right.loadings.values
-        applied = (blocks.reshape(-1, size) @ theirs.T).reshape(n, size, len(theirs))
-        back = applied if other is None else turned.reshape(-1, size) @ ours.T
-        straight = (ours @ applied).reshape(n, -1).T @ blocks.reshape(n, -1)
-        straight = straight.reshape(len(ours), len(theirs), size, size).transpose(0, 2, 1, 3)
-        swapped = (applied.reshape(n, -1).T @ back.reshape(n, -1)).reshape(size, len(theirs), size, len(ours))
-
-        def of_serial(own: Covariance, kernels: Floats, blocks: Floats) -> Floats:
-            rows = [
-                own.gradient((blocks.reshape(-1, size).T @ (k @ blocks).reshape(-1, size))[None] / 2, 0)
-                for k in kernels
-            ]
-            return np.reshape(rows, (len(kernels), len(own.vector)))[:, :-1]
-
-        information = np.empty((len(self.vector) - 1, len(right.vector) - 1))
-        information[: ours.size, : theirs.size] = (straight + swapped.transpose(3, 0, 1, 2)).reshape(
-            ours.size, theirs.size
+        applied = theirs @ turned
+        back = applied if other is None else ours @ blocks
+        straight = (back.reshape(-1, size) @ theirs.T).reshape(n, -1).T @ blocks.reshape(n, -1)
+        swapped = applied.reshape(n, -1).T @ back.reshape(n, -1)
+        information = np.empty((len(self.vector), len(right.vector)))
+        np.add(
+            straight.reshape(len(ours), len(theirs), size, size).transpose(0, 2, 1, 3),
+            swapped.reshape(len(theirs), size, len(ours), size).transpose(2, 1, 0, 3),
+            out=information[: ours.size, : theirs.size].reshape(len(ours), size, len(theirs), size),
         )
-        information[ours.size :] = rows = of_serial(right, self.serial.kernels, blocks)
-        information[:, theirs.size :] = (
-            rows if other is None else of_serial(self, right.serial.kernels, turned)
-        ).T
+
+        def of_serial(own: Covariance, kernel: Floats, blocks: Floats) -> Floats:
+            return own.gradient(
+                (blocks.reshape(-1, size).T @ (kernel @ blocks).reshape(-1, size))[None] / 2, 0
+            )
+
+        for row, kernel in enumerate(self.serial.kernels, ours.size):
+            information[row] = of_serial(right, kernel, blocks)
+        for column, kernel in enumerate(right.serial.kernels, theirs.size):
+            information[:, column] = information[column] if other is None else of_serial(self, kernel, turned)
+        information[-1] = information[:, -1] = 0
         return information
 
     def applied(self, changes: Floats, columns: Floats, level: int | None = None) -> Floats:
@@ -235,30 +238,3 @@ class Covariance:
         changes = changes if level is None else changes * np.append(self.level == level, False)
         of_loadings = self.loadings.applied(changes[:, self.places["loadings"]], columns)
         return of_loadings + self.serial.applied(changes[:, self.places["serial"]], columns)
-
-
-@dataclass(frozen=True)
-class Derivatives:
-    """Of the restricted log-likelihood. V is the covariance of a subject's readings, and M = Z' V^-1 Z.
-
-    Attributes
-    ----------
-    gradient, information : array
-        Of the covariance's `vector`.
-    by_matrix : array
-        For each level, the gradient with respect to the covariance of its coefficients.
-    precision, noise_precision : array
-        For each level, the sums over subjects of M, and of minus its derivative in log(sigma2).
-    lost : array
-        For each level, the subjects' worth of information on it that the fixed coefficients take.
-    kurtosis : array
-        Of the scores on each loading.
-    """
-
-    gradient: Floats
-    information: Floats
-    by_matrix: Floats
-    precision: Floats
-    noise_precision: Floats
-    lost: Floats
-    kurtosis: Floats

@@ -6,13 +6,13 @@ the rows' weights.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 
 import numpy as np
 from scipy import sparse
 
-from fdastats._runtime import added, each
+from fdastats._runtime import added, cached, each
 from fdastats._types import Floats, Ints
 from fdastats.basis import _cubic
 from fdastats.basis.splines import BSpline
@@ -25,7 +25,7 @@ from fdastats.likelihood.covariance import Covariance
 
 _PIECE_CELLS = 500_000  # in one piece's sums: they stay in the processor's cache
 _LARGE_EFFECT = 5.0  # on the scale of a log or a logit
-_KEPT_CELLS = 20_000_000  # sums are kept between evaluations up to this size, or that of their rows
+KEPT_CELLS = 20_000_000  # sums are kept between evaluations up to this size, or that of their rows
 
 
 @dataclass(frozen=True)
@@ -81,16 +81,21 @@ class Sums:
     counts : (designs,) array
         Their subjects, as sums of sampling weights.
     crosses : list of (array, index)
-        Z'W [X, values], rotated across the subjects of each design, with the designs that they belong to.
-        The first array holds each design's average. The second holds each subject's departure from that,
-        and only in the last columns, since the mean's are the same for all. Nested curves are not rotated:
-        they have one array, by subject, and their subjects' sampling `weights` beside it.
+        Z'W [X, values] times the root of its sampling weight, rotated across the subjects of each design, with the
+        designs that they belong to. The first array holds each design's average. The second holds each subject's
+        departure from that, and only in the last columns, since the mean's are the same for all. Nested curves are
+        not rotated: they have one array, by subject, and their subjects' sampling `weights` beside it.
     """
 
     gram: Floats
     counts: Floats
     crosses: list[tuple[Floats, Ints | slice]]
     weights: Floats | None = None
+
+    @cached
+    def total(self) -> Floats:
+        """Z'WZ over all the subjects."""
+        return np.tensordot(self.counts, self.gram, 1)
 
 
 class Piece:
@@ -130,12 +135,8 @@ class Piece:
         )
         root = np.sqrt(self.counts)
         if self.clusters is not None:
-            return Sums(
-                gram,
-                self.counts,
-                [(np.concatenate([of_mean[self.design], own], axis=2), self.design)],
-                self.sampling,
-            )
+            both = np.concatenate([of_mean[self.design], own], axis=2) * np.sqrt(self.sampling)[:, None, None]
+            return Sums(gram, self.counts, [(both, self.design)], self.sampling)
         if len(self.heads) == len(self.design):
             both = np.concatenate([of_mean, own[self.heads]], axis=2)
             return Sums(
@@ -232,7 +233,7 @@ class Design:
         def piece(run: slice) -> Piece:
             made = Piece(sample.part(run), self.weights[sample.rows(run)], self)
             needed = max(cells * len(made.heads), own_cells * len(made.design))
-            if needed <= max(_KEPT_CELLS * len(made.design) / sample.n_subjects, 4 * made.starts[-1]):
+            if needed <= max(KEPT_CELLS * len(made.design) / sample.n_subjects, 4 * made.starts[-1]):
                 made.kept = made.sums()
             return made
 
@@ -309,12 +310,15 @@ class Design:
     @cached_property
     def gram(self) -> Floats:
         """The integrals of the products of the subjects' splines."""
-        return self.basis.gram()
+        return _gram(self.basis)
 
     @cached_property
     def lift(self) -> Floats:
         """From coefficients on the subjects' basis to those on the mean's."""
         return lift(self.basis, self.mean_basis)
+
+
+_gram = lru_cache(maxsize=4)(BSpline.gram)
 
 
 def lift(coarse: BSpline, fine: BSpline) -> Floats:

@@ -276,7 +276,7 @@ def _confounded_shares(state: State) -> list[float]:
     more = replace(old, serial=old.serial.plus(np.zeros(len(kernels)), kernels, [0] * len(kernels)))
     smooth = Prior.of(process(design.basis, matern52, 0.25) * np.vdot(design.gram, old.loadings.matrix))
     curvature = replace(state, priors=[smooth] * old.rank).curvature(
-        state.likelihood.differentiate(more).information
+        replace(state.derivatives, covariance=more).information
     )
     unit, first = np.eye(len(curvature))[-1], len(curvature) - 1 - len(kernels)
 

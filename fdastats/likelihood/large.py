@@ -100,10 +100,10 @@ def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int,
 
     def terms(design: Design, fixed: Floats = fixed) -> tuple[Floats, Floats, float, float]:
         marginal = Marginal(design, covariance)
-        slopes = marginal.differentiate(covariance, fixed, np.empty((len(fixed), 0)), inform=False)
+        slopes = marginal.differentiate(fixed)
         products = marginal.products - np.diag(np.append(design.weak_priors, 0))
         here = replace(state, likelihood=Restricted.at(marginal, fixed))
-        return products, slopes.by_matrix, slopes.gradient[-1], sites.dispersion_slope(here)
+        return products, slopes.by_matrix, slopes.by_noise, sites.dispersion_slope(here)
 
     def of_run(run: slice) -> tuple[Floats, Floats, float, float]:
         rows = scaling.apply(sample.part(run))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from fdastats._types import Floats
 
@@ -15,16 +15,24 @@ class Cholesky:
     lower: Floats
 
     @classmethod
-    def of(cls, matrix: Floats) -> "Cholesky":
-        diagonal, ridge = np.maximum(matrix.diagonal(), 1e-200), 1e-14
+    def of(cls, matrix: Floats, rows: Floats | None = None) -> "Cholesky":
+        """Of a matrix, plus the outer products of any `rows`."""
+        ridge = 1e-14
         while len(matrix):
-            raised = matrix.copy()
-            raised.flat[:: len(matrix) + 1] = diagonal * (1 + ridge)
-            lower, failed = lapack.dpotrf(raised.T, lower=True, overwrite_a=True)
+            raised = matrix.copy().T
+            if rows is not None and len(rows):
+                raised = blas.dsyrk(1, rows.T, 1, raised, lower=True, overwrite_c=True)
+            diagonal = np.einsum("ii->i", raised)
+            diagonal[:] = np.maximum(diagonal, 1e-200) * (1 + ridge)
+            lower, failed = lapack.dpotrf(raised, lower=True, overwrite_a=True)
             if not failed or ridge > 1e200:
                 return cls(lower)
             ridge *= 100
         return cls(matrix)
+
+    def whiten(self, right: Floats, transposed: bool = False) -> Floats:
+        """The factor's inverse, or its transpose, times `right`."""
+        return lapack.dtrtrs(self.lower, right, lower=True, trans=transposed)[0] if right.size else right
 
     def solve(self, right: Floats) -> Floats:
         return lapack.dpotrs(self.lower, right, lower=True)[0] if right.size else right

@@ -63,7 +63,7 @@ def with_serial(state: State) -> State | None:
     values = np.zeros(len(kinds))
     values[len(SERIAL) * old.serial.level + np.array(old.serial.kinds, np.intp)] = old.serial.values
     every = replace(old, serial=Serial(values, kinds, serial_kernels(state.design.basis, kinds), levels))
-    at, absent = state.likelihood.differentiate(every), np.zeros(len(every.vector), bool)
+    at, absent = replace(state.derivatives, covariance=every), np.zeros(len(every.vector), bool)
     absent[every.places["serial"]] = values == 0
     curvature, own = state.curvature(at.information), at.information.diagonal()[absent]
     shared = curvature[np.ix_(~absent, absent)]

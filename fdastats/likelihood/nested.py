@@ -1,214 +1,142 @@
-"""The restricted likelihood of curves nested in clusters, such as days in people.
+"""Curves nested in clusters, such as days in people.
 
-Each day is eliminated first. Its M = Z' V^-1 Z and Z' V^-1 [X, values] then add up over the cluster, and
-stand where Z'WZ and Z'W [X, values] stood for the day. So time and memory are linear in the days.
+Each day's curve is eliminated first, as a subject's is. Its M and Z' V^-1 [X, values] then add up over the cluster,
+and stand where Z'WZ and Z'W [X, values] stood for the day. So time and memory are linear in the days.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
-from scipy import sparse
 
+from fdastats._runtime import cached
 from fdastats._types import Floats, Ints
-from fdastats.components.posterior import Posterior
-from fdastats.likelihood.covariance import Covariance, Derivatives
-from fdastats.likelihood.design import Design, Sums
+from fdastats.components.posterior import Posterior, by_design, cross_products
+from fdastats.likelihood import _loops
+from fdastats.likelihood.covariance import Covariance
+from fdastats.likelihood.design import Sums
+from fdastats.likelihood.eliminated import Curvatures, Eliminated, squared
 
-INFORMING_DAYS = 500  # the information of a day's parameters comes from at most so many
+INFORMING_DAYS = 250  # the information of a day's parameters comes from about so many
 _ROUNDING = 1e-11  # keeps M positive where a day's curve explains its readings to the last digits
 
 
-def _by_cluster(by_day: Floats, clusters: Ints) -> Floats:
-    """Sums of the days' matrices. A sparse product makes them several times faster than ``reduceat`` does."""
-    members = sparse.csr_array((np.ones(len(by_day)), np.arange(len(by_day)), clusters))
-    return (members @ by_day.reshape(len(by_day), -1)).reshape(len(clusters) - 1, *by_day.shape[1:])
-
-
-@dataclass(frozen=True)
-class Eliminated:
-    """A run of clusters, with both levels' curves integrated out.
+class Nested(Eliminated):
+    """A run of clusters, with both levels' curves integrated out. What is inherited holds given the cluster's curve.
 
     Attributes
     ----------
-    precision, cross : array
-        By day: M and Z' V^-1 [X, values], given the cluster's curve.
-    root, whitened : array
-        By cluster: a root of its curve's posterior covariance, and what that turns into its posterior mean.
-    explained, log_det
-        As in `Marginal`.
-    sums, day
-        The days' sums, and their posteriors given the cluster's curve.
-    scale : array
-        By day: the root of its sampling weight.
+    of_shared, link, left : array
+        By design, with the clusters' factor: Z'WZ times it over the noise variance; the part of that which a day's
+        own z explains, whitened; and M times it, transposed.
+    cluster : Posterior
+        Of each cluster's z.
+    step : int
+        Days are many, so one in every `step` stands for them all in the information.
     """
 
-    clusters: Ints
-    precision: Floats
-    cross: Floats
-    root: Floats
-    whitened: Floats
-    explained: Floats
-    log_det: float
-    sums: Sums
-    day: Posterior
-    scale: Floats
-
-    @classmethod
-    def of(cls, sums: Sums, clusters: Ints, covariance: Covariance) -> "Eliminated":
-        ((cross, design),), (own, shared) = sums.crosses, (level.factor for level in covariance.levels)
-        gram, cross = sums.gram / covariance.sigma2, cross / covariance.sigma2
-        loaded = gram @ own
-        day = Posterior.of(own.T @ loaded, own.T @ cross, design)
-        half = loaded @ day.root.swapaxes(1, 2)
-        gram = gram * (1 + _ROUNDING)
-        precision, cross = (gram - half @ half.swapaxes(1, 2))[design], cross - half[design] @ day.whitened
-        totals = (_by_cluster(x, clusters) for x in (precision, cross))
-        cluster = Posterior.of(shared.T @ next(totals) @ shared, shared.T @ next(totals))
+    def __init__(self, sums: Sums, covariance: Covariance, clusters: Ints, step: int) -> None:
+        super().__init__(sums, covariance)
+        (day,), ((cross, self.design),), shared = self.posteriors, sums.crosses, covariance.levels[1].factor
         assert sums.weights is not None
-        levels = (day, sums.weights), (cluster, sums.weights[clusters[:-1]])
-        log_det = -2 * sum(w @ np.log(np.einsum("ijj->ij", x.root)).sum(axis=1)[x.design] for x, w in levels)
-        rows = np.vstack(
-            [(x.whitened * np.sqrt(w)[:, None, None]).reshape(-1, cross.shape[2]) for x, w in levels]
+        self.clusters, self.sizes, self.step = clusters, np.diff(clusters), step
+        self.cluster_weights = np.sqrt(sums.weights[clusters[:-1], None, None])
+        self.of_shared = self._loaded(shared * (1 + _ROUNDING))
+        self.link = (self.half.reshape(-1, len(shared)) @ shared).reshape(
+            *self.half.shape[:2], shared.shape[1]
         )
-        root = shared @ cluster.root.swapaxes(1, 2)
-        return cls(
-            clusters,
-            precision,
-            cross,
-            root,
-            cluster.whitened,
-            rows.T @ rows,
-            log_det,
-            sums,
-            day,
-            np.sqrt(sums.weights)[:, None, None],
+        self.left = self.of_shared.swapaxes(1, 2) - self.link.swapaxes(1, 2) @ self.half
+        taken = self._over_days(self.link[self.design], day.whitened)
+        self.total_left = self._total(self.left, self.design)
+        self.cluster = Posterior.of(
+            self.total_left @ shared, shared.T @ self._total(cross) / covariance.sigma2 - taken
         )
 
-    def totals(self, covariance: Covariance, columns: Floats, step: int) -> tuple[Floats, ...]:
-        """These clusters' share of every sum that `derivatives` needs. The first of the `columns` turns
-        [X, values] into residuals, and the others into the errors of the fixed part.
-        A `step` of 0 leaves out the information."""
-        first, sizes = self.clusters[:-1], np.diff(self.clusters)
-        half = self.precision @ self.root.repeat(sizes, axis=0)
-        solved = (self.cross - half @ self.whitened.repeat(sizes, axis=0)) @ columns
-        solved *= self.scale
-        scores = solved, _by_cluster(solved, self.clusters)
-        outer = np.array([np.tensordot(x, x, ([0, 2], [0, 2])) for x in scores])
-        of_residuals = np.array([x[:, :, 0].T @ x[:, :, 0] for x in scores])
-        moments, loadings = np.zeros((2, covariance.rank)), covariance.loadings
-        for level, x in enumerate(scores):
-            z = x[:, :, 0] @ loadings.values[loadings.level == level].T
-            moments[:, loadings.level == level] = (z**2).sum(axis=0), (z**4).sum(axis=0)
+    def _total(self, matrices: Floats, design: Ints | slice = slice(None)) -> Floats:
+        """Each cluster's sum of its days' matrices, which may be given by design."""
+        rows = np.ascontiguousarray(matrices).reshape(len(matrices), -1)
+        totals = _loops.run_sums(rows, np.arange(len(rows))[design], self.clusters)
+        return totals.reshape(len(totals), *matrices.shape[1:])
 
-        scaled = half * self.scale
-        totals = (
-            _by_cluster(self.precision * self.scale**2, self.clusters),
-            _by_cluster(scaled, self.clusters),
+    def _over_days(self, left: Floats, right: Floats) -> Floats:
+        """Each cluster's sum of its days' left' right."""
+        rows = len(left) * left.shape[1]
+        return cross_products(
+            left.reshape(rows, left.shape[2]),
+            right.reshape(rows, right.shape[2]),
+            self.clusters * left.shape[1],
         )
-        precision = np.array(
-            [totals[0].sum(axis=0) - np.tensordot(x, x, ([0, 2], [0, 2])) for x in (scaled, totals[1])]
-        )
-        if not step:
-            return (
-                outer,
-                of_residuals,
-                precision,
-                np.zeros((len(covariance.vector),) * 2),
-                moments,
-                0 * precision,
-                np.zeros(()),
-            )
-        whole = totals[0] / self.scale[first] - totals[1] @ totals[1].swapaxes(1, 2) / self.scale[first]
-        information = self._information(covariance, half, whole, step)
-        return outer, of_residuals, precision, information, moments, *self._of_noise(covariance, half)
 
-    def _information(self, covariance: Covariance, half: Floats, whole: Floats, step: int) -> Floats:
-        """From blocks of Z' V^-1 Z under the whole model: a cluster's `whole`; a day's own; and minus its sum with the
-        other days. Days are many, so one in every `step` stands for them all."""
-        sizes, chosen = (
-            np.diff(self.clusters),
-            np.lexsort([half[:, 0, :1].sum(axis=1).round(6), np.asarray(self.day.design)])[step // 2 :: step],
+    def _by_day(self, by_cluster: Floats) -> Floats:
+        return by_cluster.repeat(self.sizes, axis=0)
+
+    @cached
+    def halves(self) -> tuple[Floats, Floats]:
+        """What the cluster's curve adds to `half`, by day and in total by cluster."""
+        return self._by_day(self.cluster.root) @ self.left[self.design], self.cluster.root @ self.total_left
+
+    def likelihood(self) -> tuple[Floats, float]:
+        explained, log_det = super().likelihood()
+        return (
+            explained + squared(self.cluster.whitened),
+            log_det + self.cluster_weights.ravel() ** 2 @ self.cluster.log_det,
         )
-        cluster, scale = (
-            np.arange(len(sizes)).repeat(sizes)[chosen],
-            self.scale[chosen] * np.sqrt(len(half) / max(len(chosen), 1)),
-        )
-        rest, half = _by_cluster(half, self.clusters)[cluster] - half[chosen], half[chosen]
-        own, others = (
-            (self.precision[chosen] - half @ half.swapaxes(1, 2)) * scale,
-            half @ rest.swapaxes(1, 2) * scale,
-        )
+
+    def _means(self) -> tuple[Floats, list[Floats]]:
+        (day,), shared = self.posteriors, self._by_day(self.cluster.means)
+        whitened = day.whitened - by_design(self.link, self.design, shared)
+        own = by_design(day.root.swapaxes(1, 2), self.design, whitened)
+        return np.concatenate([self.loaded, self.of_shared], axis=2), [np.concatenate([own, shared], axis=1)]
+
+    def _by_level(self, scores: Floats) -> list[Floats]:
+        return [scores, self._total(scores)]
+
+    def _precision(self) -> Floats:
+        weights = self._by_day(self.cluster_weights), self.cluster_weights
+        given = super()._precision() + _ROUNDING * self.sums.total / self.covariance.sigma2
+        return given - np.array([squared(half * own) for half, own in zip(self.halves, weights)])
+
+    def curvatures(self, covariance: Covariance) -> Curvatures:
+        """From blocks of Z' V^-1 Z under the whole model: a cluster's; a day's own; and its sum with the other days."""
+        (half, total), given = self.halves, self.precisions()
+        whole = (self._total(given, self.design) - total.swapaxes(1, 2) @ total) * self.cluster_weights
+        order = np.lexsort([half[:, :1, 0].sum(axis=1).round(6), np.asarray(self.design)])
+        chosen = order[self.step // 2 :: self.step]
+        cluster = self._by_day(np.arange(len(self.sizes)))[chosen]
+        scale = self.cluster_weights[cluster] * np.sqrt(len(half) / max(len(chosen), 1))
+        turned = half[chosen].swapaxes(1, 2) * scale
+        own = given[np.asarray(self.design)[chosen]] * scale - turned @ half[chosen]
+        others = turned @ (total[cluster] - half[chosen])
         across = own - others
         # Each other day is taken to be like their average, which is exact for two days or for equal designs.
-        others /= np.sqrt(np.maximum(sizes - 1, 1))[cluster, None, None]
-        (lower, upper), (days, clusters) = (
-            covariance.levels,
-            (np.flatnonzero(covariance.level == k) for k in (0, 1)),
+        others /= np.sqrt(np.maximum(self.sizes - 1, 1))[cluster, None, None]
+        lower, upper = covariance.levels
+        between_days, mixed = lower.information(others, lower), lower.information(across, upper)
+        days, clusters = (np.append(np.flatnonzero(covariance.level == k), -1) for k in (0, 1))
+        among = np.empty((len(covariance.vector),) * 2)
+        among[np.ix_(days, days)] = lower.information(own) + (between_days + between_days.T) / 2
+        among[np.ix_(days, clusters)], among[np.ix_(clusters, days)] = mixed, mixed.T
+        among[np.ix_(clusters, clusters)] = upper.information(whole)
+        return Curvatures(among, *self._of_noise())
+
+    def _of_noise(self) -> tuple[Floats, float]:
+        """The posterior covariance of all a cluster's z is that of its days' given the cluster's curve, plus U U'."""
+        (explained, squares), (day,), root = super()._of_noise(), self.posteriors, self.cluster.root
+        by_day, weights = self._by_day(root), self.cluster_weights**2
+        moves = day.root.swapaxes(1, 2) @ self.link  # of a day's z against the cluster's
+        settled = day.root @ moves
+        inner, twice = (
+            root @ self._total(x.swapaxes(1, 2) @ x, self.design) @ root.swapaxes(1, 2)
+            for x in (moves, settled)
         )
-        information, between_days = np.zeros((len(covariance.vector),) * 2), lower.information(others, lower)
-        information[np.ix_(days, days)] = lower.information(own) + (between_days + between_days.T) / 2
-        information[np.ix_(days, clusters)] = lower.information(across, upper)
-        information[np.ix_(clusters, days)] = information[np.ix_(days, clusters)].T
-        information[np.ix_(clusters, clusters)] = upper.information(whole)
-        return information
-
-    def _of_noise(self, covariance: Covariance, half: Floats) -> tuple[Floats, Floats]:
-        """Each level's sum of Z' V^-2 Z, times sigma2; and trace(V^-2) times its square, less the readings."""
-        first, sizes, factor = self.clusters[:-1], np.diff(self.clusters), covariance.levels[0].factor
-        gram, latent, root = (
-            self.sums.gram / covariance.sigma2,
-            self.day.covariance,
-            self.root.repeat(sizes, axis=0),
+        inner += root @ root.swapaxes(1, 2)  # U'U
+        squares += weights.ravel() @ (
+            2 * np.einsum("ijj->i", twice) + np.einsum("ijk,ijk->i", inner, inner) - root.shape[1]
         )
-        # A day's V^-1 Z is W Z (I - F turned) / sigma2. Every product keeps a side as thin as F.
-        design, loaded = self.day.design, gram @ factor
-        turned = latent @ loaded.swapaxes(1, 2)
-        left = root - factor @ (turned[design] @ root)
-        applied = gram[design] @ left
-        applied -= turned[design].swapaxes(1, 2) @ (factor.T @ applied)
-        applied *= self.scale**2
-        cubed, counts = np.vdot(left, applied), self.sums.counts[:, None, None]
-        taken = np.tensordot(
-            counts * (loaded - turned.swapaxes(1, 2) @ (factor.T @ loaded) / 2), turned, ([0, 2], [0, 1])
-        )
-        squared = np.tensordot(self.sums.counts, gram, 1) - taken - taken.T
-        inner = _by_cluster(root.swapaxes(1, 2) @ applied, self.clusters)
+        through = by_day @ (settled.swapaxes(1, 2) @ self.half)[self.design]
 
-        def through_cluster(half: Floats, applied: Floats, inner: Floats) -> Floats:
-            change = np.tensordot(half @ inner / 2 - applied, half, ([0, 2], [0, 2]))
-            return squared + change + change.T
+        def added(half: Floats, through: Floats, inner: Floats, weights: Floats) -> Floats:
+            size = half.shape[2]
+            change = ((inner @ half / 2 - through) * weights).reshape(-1, size).T @ half.reshape(-1, size)
+            return change + change.T
 
-        of_days = through_cluster(half, applied, inner.repeat(sizes, axis=0))
-        of_clusters = through_cluster(
-            _by_cluster(half, self.clusters), _by_cluster(applied, self.clusters), inner
-        )
-        trace = (
-            self.sums.counts @ ((latent**2).sum(axis=(1, 2)) - factor.shape[1])
-            - 2 * cubed
-            + ((inner / self.scale[first]) ** 2).sum()
-        )
-        return np.array([of_days, of_clusters]), trace
-
-
-def derivatives(
-    totals: tuple[Floats, ...], covariance: Covariance, design: Design, squared: float
-) -> Derivatives:
-    """From the `Eliminated.totals` of all clusters, and the expected r' V^-1 r of the residuals."""
-    outer, of_residuals, precision, information, moments, of_noise, trace = totals
-    by_matrix, sigma2 = (outer - precision) / 2, covariance.sigma2
-    # Scaling every term at once scales V, so what the other terms leave of that is the noise's.
-    scaling = np.r_[covariance.loadings.values.ravel() / 2, covariance.serial.values, 0]
-    gradient = covariance.gradient(by_matrix, 0)
-    gradient[-1] = ((squared - design.count) / 2 - scaling @ gradient) / sigma2
-    information[-1] = information[:, -1] = covariance.gradient(
-        of_noise / (2 * sigma2), float(design.count + trace) / (2 * sigma2**2)
-    )
-
-    of_fixed = (own.factor.T @ x @ own.factor for own, x in zip(covariance.levels, outer - of_residuals))
-    lost = np.array([np.linalg.eigvalsh(x).max(initial=0) for x in of_fixed])
-    kurtosis = (
-        np.array(design.sample.effective_sizes)[covariance.loadings.level]
-        * moments[1]
-        / (moments[0] ** 2 + 1e-300)
-    )
-    return Derivatives(gradient, information, by_matrix, precision, of_noise, lost, kurtosis)
+        of_days = added(self.halves[0], through, self._by_day(inner), self._by_day(weights))
+        of_clusters = added(self.halves[1], self._total(through), inner, weights)
+        return explained + np.array([of_days, of_clusters]), squares

@@ -13,6 +13,7 @@ import numpy as np
 
 from fdastats._types import Floats, Ints
 from fdastats.basis.splines import BSpline
+from fdastats.likelihood import _loops
 from fdastats.likelihood.linear import Cholesky
 
 Correlation = Callable[[Floats], Floats]
@@ -30,6 +31,7 @@ _SMOOTHER, _FINE_GAP = (
 _LOG_LENGTHS = 2.0 ** -np.arange(-1, 3.1, 0.5)  # of the processes in `log_time`
 _UNEVEN = 0.1  # if that moves no time by this much, they only repeat the others
 FINE = 40  # a basis with more splines was refined for something that no slow wave describes
+_UNSEEN = 1e5  # an error variance, relative to a function's mean square, that is as good as infinite
 _JITTER = 1e-9  # keeps the smoothest covariances invertible
 
 
@@ -149,6 +151,20 @@ def _shapes(basis: BSpline) -> tuple[Floats, Floats, int]:
     return covariances, frequencies, plain
 
 
+@lru_cache(maxsize=4)
+def _family(basis: BSpline, times: bytes) -> tuple[Floats, Floats]:
+    """The shapes, and the log prior probability of each at any one size, given the distinct times of the visits.
+
+    Beforehand, a function is unlikely to turn between one visit and the next, where none would show it.
+    """
+    (shapes, frequencies, plain), seen = _shapes(basis), np.frombuffer(times)
+    scales = [np.r_[seen, seen[:1] + 1]] * 2 if basis.periodic else [seen, log_time(basis, seen)]
+    gaps = [(np.diff(scale) ** 2).sum() for scale in scales]
+    gap = np.repeat(gaps, [plain, len(shapes) - plain]).clip(_FINE_GAP)
+    log_prior = -_SMOOTHER * np.log1p((2 * frequencies * gap / np.pi) ** 2)
+    return shapes, log_prior - np.logaddexp.reduce(log_prior) - np.log(len(_SIZES))
+
+
 @dataclass(frozen=True)
 class Prior:
     """A Gaussian prior with mean zero, held as the lower Cholesky factor of its covariance.
@@ -171,10 +187,14 @@ class Prior:
     def precision(self) -> Floats:
         return self.whitener.T @ self.whitener
 
+    @cached_property
+    def log_det(self) -> float:
+        return Cholesky(self.root).log_det
+
     def penalty(self, coefficients: Floats) -> float:
         """Minus the log density, up to a constant."""
         white = self.whitener @ coefficients
-        return float(white @ white + Cholesky(self.root).log_det) / 2
+        return float(white @ white + self.log_det) / 2
 
     def gradient(self, coefficients: Floats) -> Floats:
         """Of the penalty. Going through the whitener keeps more digits than the precision would."""
@@ -200,38 +220,20 @@ class Choice:
         `seen` holds the distinct times of the visits, or nothing. Several functions that share the
         information and a prior each have a column of `score`.
         """
-        shapes, frequencies, plain = _shapes(basis)
+        shapes, log_prior = _family(basis, seen.tobytes())
         square = max(square, 1e-3 * len(score) / np.trace(information))
-        # Beforehand, a function is unlikely to turn between one visit and the next, where none would show it.
-        scales = [np.r_[seen, seen[:1] + 1]] * 2 if basis.periodic else [seen, log_time(basis, seen)]
-        gaps = [(np.diff(times) ** 2).sum() for times in scales]
-        gap = np.repeat(gaps, [plain, len(shapes) - plain]).clip(_FINE_GAP)
-        log_prior = -_SMOOTHER * np.log1p((2 * frequencies * gap / np.pi) ** 2)
-        log_prior -= np.logaddexp.reduce(log_prior) + np.log(len(_SIZES))
-        # Pseudo-observations z = root' coefficients + unit noise carry the same information.
+        # The unpenalised estimate carries the same information, with errors that are kept finite.
         values, vectors = np.linalg.eigh(information)
-        informed = values > 1e-13 * values[-1]
-        root = vectors[:, informed] * np.sqrt(values[informed])
-        z = score.reshape(len(score), -1).T @ vectors[:, informed] / np.sqrt(values[informed])
-        functions, count = z.shape
-        projected, common = square * root.T @ shapes @ root, root.T @ shared @ root
-        common += np.diag(1 + 1e-12 * np.diag(common))
+        errors = vectors / np.maximum(values, 1 / (_UNSEEN * square)) @ vectors.T
+        estimates, common = score.reshape(len(score), -1).T @ errors, errors + shared
 
         def log_likelihoods(which: Ints, sizes: Floats) -> Floats:
-            """Bordering each covariance with z makes one Cholesky factor give both terms of the likelihood."""
-            bordered = np.empty((len(which), count + functions, count + functions))
-            bordered[:, :count, :count] = (
-                sizes[:, None, None] * projected[which] * (1 + 1e-12 * np.eye(count)) + common
-            )
-            bordered[:, count:, :count], bordered[:, :count, count:] = z, z.T
-            bordered[:, count:, count:] = (2 * np.vdot(z, z) + 1) * np.eye(functions)
-            factors = np.linalg.cholesky(bordered)
-            log_det = np.log(np.einsum("ijj->ij", factors)[:, :count]).sum(axis=1)
-            return -functions * log_det - (factors[:, count:, :count] ** 2).sum(axis=(1, 2)) / 2
+            return _loops.log_densities(shapes, which, square * sizes, common, estimates)
 
-        first = log_likelihoods(np.r_[: len(shapes), 0], np.r_[np.full(len(shapes), _FIRST_SIZE), 0])
+        every = np.arange(len(shapes) + 1)  # the last stands for the shared covariance alone
+        first = log_likelihoods(every % len(shapes), _FIRST_SIZE * (every < len(shapes)))
         shortlist = np.argsort(-np.round(first[:-1] + log_prior, 6), kind="stable")[:_SHORTLIST]
-        which, sizes = (x.ravel() for x in np.meshgrid(shortlist, _SIZES))
+        which, sizes = np.tile(shortlist, len(_SIZES)), _SIZES.repeat(len(shortlist))
         logs = log_likelihoods(which, sizes) + log_prior[which]
         best, evidence = (
             np.argmax(logs > logs.max() - 1e-3),

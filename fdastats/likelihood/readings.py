@@ -13,6 +13,7 @@ from fdastats.components.functions import Spline
 from fdastats.components.model import LatentModel, pieces_for
 from fdastats.components.posterior import SubjectSums
 from fdastats.data.sample import Sample
+from fdastats.likelihood.design import KEPT_CELLS
 
 if TYPE_CHECKING:
     from fdastats.likelihood.scoring import State
@@ -31,10 +32,15 @@ def latent_model(state: "State") -> LatentModel:
 
 
 def _over(state: "State", work: Callable[[slice, Readings], Any]) -> list[Any]:
-    model, sample = latent_model(state), state.design.sample
-    return list(
-        each(lambda run: work(run, model.unweighed(sample.part(run))), pieces_for(sample, model.rank))
-    )
+    model, sample, kept = latent_model(state), state.design.sample, state.readings
+
+    def of_run(run: slice) -> Any:
+        readings = kept.get(run.start) or model.unweighed(sample.part(run))
+        if (sample.n_rows + sample.n_subjects * model.rank) * model.rank <= KEPT_CELLS:
+            kept[run.start] = readings
+        return work(run, readings)
+
+    return list(each(of_run, pieces_for(sample, model.rank)))
 
 
 def weighed(model: LatentModel, sample: Sample) -> tuple[Sample, Floats]:
@@ -50,7 +56,8 @@ def weighed(model: LatentModel, sample: Sample) -> tuple[Sample, Floats]:
 
 def as_weighted(state: "State", run: slice, readings: Readings) -> Readings:
     """The readings with the weights that the design gives them."""
-    return replace(readings, trust=state.design.trust[state.design.sample.rows(run)])
+    trust = state.design.trust[state.design.sample.rows(run)]
+    return readings if (trust == 1).all() else replace(readings, trust=trust)
 
 
 def by_row(state: "State", work: Callable[[slice, Readings], Sequence[Floats]]) -> list[Floats]:

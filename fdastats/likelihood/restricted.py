@@ -4,21 +4,18 @@ The fixed coefficients are integrated out under their prior, so variances allow 
 that the mean and the covariates take. V is the covariance of a subject's readings, and M = Z' V^-1 Z.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from fdastats._runtime import added, each
 from fdastats._types import Floats
-from fdastats.components.posterior import Posterior
-from fdastats.likelihood import nested
-from fdastats.likelihood.covariance import Covariance, Derivatives
-from fdastats.likelihood.design import Design, Piece, Sums
+from fdastats.likelihood.covariance import Covariance
+from fdastats.likelihood.design import Design, Piece
+from fdastats.likelihood.eliminated import Curvatures, Eliminated, Scores
 from fdastats.likelihood.linear import Cholesky
-
-Solved = tuple[Sums, Floats, list[Posterior]]
+from fdastats.likelihood.nested import INFORMING_DAYS, Nested
 
 
 class Marginal:
@@ -33,20 +30,13 @@ class Marginal:
     """
 
     def __init__(self, design: Design, covariance: Covariance) -> None:
-        self.design, self.covariance, self._kept = design, covariance, dict[int, Any]()
+        self.design, self.covariance, self._kept = design, covariance, dict[int, Eliminated]()
 
         def of_piece(piece: Piece) -> tuple[Floats, float]:
-            solved = self.solve(piece)
+            eliminated = self.eliminated(piece)
             if piece.kept:
-                self._kept[id(piece)] = solved
-            if isinstance(solved, nested.Eliminated):
-                return solved.explained, solved.log_det
-            sums, _, posteriors = solved
-            explained = np.zeros_like(design.total)
-            for posterior in posteriors:
-                rows = posterior.whitened.reshape(-1, width := posterior.whitened.shape[2])
-                explained[-width:, -width:] += rows.T @ rows
-            return explained, -2 * sums.counts @ np.log(np.einsum("ijj->ij", posteriors[0].root)).sum(axis=1)
+                self._kept[id(piece)] = eliminated
+            return eliminated.likelihood()
 
         explained, log_det = added(each(of_piece, design.pieces))
         self.products = self.own_products = design.total / covariance.sigma2 - explained
@@ -55,68 +45,95 @@ class Marginal:
             self.products = remainder.stretch.T @ self.products @ remainder.stretch
             self.log_det -= 2 * remainder.at(covariance)[0]
 
-    def solve(self, piece: Piece) -> Any:
-        """A piece's sums, its Z'WZF over the noise variance, and the posteriors given its columns.
-
-        For nested curves, what eliminating them leaves.
-        """
+    def eliminated(self, piece: Piece) -> Eliminated:
         if id(piece) in self._kept:
             return self._kept[id(piece)]
-        if piece.clusters is not None:
-            return nested.Eliminated.of(piece.sums(), piece.clusters, self.covariance)
-        sums, factor = piece.sums(), self.covariance.factor
-        scaled = factor / self.covariance.sigma2
-        loaded = (sums.gram.reshape(-1, len(factor)) @ scaled).reshape(len(sums.gram), *factor.shape)
-        averages, *departures = ((scaled.T @ cross, index) for cross, index in sums.crosses)
-        first = Posterior.of(factor.T @ loaded, *averages)
-        return sums, loaded, [first, *(first.given(*other) for other in departures)]
+        if piece.clusters is None:
+            return Eliminated(piece.sums(), self.covariance)
+        step = 1 + self.design.sample.n_subjects // INFORMING_DAYS
+        return Nested(piece.sums(), self.covariance, piece.clusters, step)
 
-    def differentiate(
-        self, covariance: Covariance, fixed: Floats, fixed_root: Floats, inform: bool = True
-    ) -> Derivatives:
-        """At these fixed coefficients and this root of their covariance. Only the slopes are right unless `inform`."""
-        design, products, sigma2 = self.design, self.own_products, covariance.sigma2
-        to_residuals = np.append(-fixed, 1)
-        if design.remainder:
-            to_residuals, fixed_root = (
-                design.remainder.stretch @ to_residuals,
-                design.remainder.stretch[:-1, :-1] @ fixed_root,
-            )
-        spread = np.pad(fixed_root @ fixed_root.T, (0, 1))
-        squared = to_residuals @ products @ to_residuals + np.vdot(spread, products)
-        if covariance.n_levels > 1:
-            step = inform * (1 + design.sample.n_subjects // nested.INFORMING_DAYS)
-            columns = np.column_stack([to_residuals, np.pad(fixed_root, ((0, 1), (0, 0)))])
-            totals = added(
-                each(lambda piece: self.solve(piece).totals(covariance, columns, step), design.pieces)
-            )
-            return nested.derivatives(totals, covariance, design, squared)
-        parts = added(
-            each(
-                lambda piece: _sums(self.solve(piece), covariance, to_residuals, spread, inform),
-                design.pieces,
-            )
+    def differentiate(self, fixed: Floats, fixed_root: Floats | None = None) -> "Derivatives":
+        """At these fixed coefficients, which are known unless a root of their covariance is given."""
+        design, covariance, products = self.design, self.covariance, self.own_products
+        to_residuals, stretch = np.append(-fixed, 1), design.remainder and design.remainder.stretch
+        to_residuals = to_residuals if stretch is None else stretch @ to_residuals
+        spread, squared = None, to_residuals @ products @ to_residuals
+        if fixed_root is not None:
+            errors = np.vstack([fixed_root, np.zeros(fixed_root.shape[1])])
+            errors = errors if stretch is None else stretch @ errors
+            spread = errors @ errors.T
+            squared += np.vdot(spread, products)
+        total = Scores(*added(each(lambda x: self.eliminated(x).scores(to_residuals, spread), design.pieces)))
+
+        # The fixed coefficients' error adds to the scores' outer products. It is needed in each factor's span only.
+        by_matrix, lost, first = (total.outer - total.precision) / 2, np.zeros(covariance.n_levels), 0
+        for k, level in enumerate(covariance.levels):
+            own = total.of_fixed[:, first : (first := first + level.factor.shape[1])]
+            values, vectors = np.linalg.eigh(level.factor.T @ own)
+            half = own @ vectors[:, values > 1e-9] / np.sqrt(2 * values[values > 1e-9])
+            by_matrix[k] += half @ half.T
+            lost[k] = values.max(initial=0)
+
+        # Scaling every term at once scales V, so what the other terms leave of that slope is the noise's.
+        others = sum(
+            np.vdot(level.factor, own @ level.factor) for level, own in zip(covariance.levels, by_matrix)
         )
-        outer, of_fixed, squares, traces, precision, explained, among, moments = parts
+        by_noise = ((squared - design.count) / 2 - others) / covariance.sigma2
+        counts = np.array(design.sample.effective_sizes)[covariance.loadings.level]
+        kurtosis = counts * total.moments[1] / (total.moments[0] ** 2 + 1e-300)
+        return Derivatives(self, covariance, by_matrix, by_noise, total.precision, lost, kurtosis)
 
-        # The fixed coefficients' error adds to the residuals' outer products. It is needed in F's span only.
-        factor = self.covariance.factor
-        values, vectors = np.linalg.eigh(factor.T @ of_fixed)
-        kept = values > 1e-9
-        half = of_fixed @ vectors[:, kept] / np.sqrt(values[kept])
-        by_matrix = (outer + half @ half.T - precision)[None] / 2
-        noise = squared - squares - values.sum()
-        spare = design.count - design.sample.effective_sizes[0] * factor.shape[1]
-        gradient = covariance.gradient(by_matrix, (noise - spare - traces[0]) / (2 * sigma2))
 
-        # The information between changes D and E of the coefficients' covariance is trace(M D M E) / 2.
-        information, of_noise = np.pad(among, (0, 1)), (precision - explained)[None]
-        information[-1] = information[:, -1] = covariance.gradient(
-            of_noise / (2 * sigma2), (spare + traces[1]) / (2 * sigma2**2)
+@dataclass(frozen=True)
+class Derivatives:
+    """Of the restricted log-likelihood. The second ones cost the most, and are found only when asked for.
+
+    Attributes
+    ----------
+    covariance : Covariance
+        That of the `marginal`, with any further terms of no variance.
+    by_matrix, by_noise
+        The slopes in the covariance of each level's coefficients, and in sigma2.
+    precision : array
+        For each level, the sum of M over its subjects.
+    lost : array
+        For each level, the subjects' worth of information on it that the fixed coefficients take.
+    kurtosis : array
+        Of the scores on each loading.
+    """
+
+    marginal: Marginal
+    covariance: Covariance
+    by_matrix: Floats
+    by_noise: float
+    precision: Floats
+    lost: Floats
+    kurtosis: Floats
+
+    @cached_property
+    def gradient(self) -> Floats:
+        """In the covariance's `vector`."""
+        return self.covariance.gradient(self.by_matrix, self.by_noise)
+
+    @cached_property
+    def _curvatures(self) -> Curvatures:
+        eliminated, pieces = self.marginal.eliminated, self.marginal.design.pieces
+        return Curvatures(*added(each(lambda piece: eliminated(piece).curvatures(self.covariance), pieces)))
+
+    @property
+    def noise_precision(self) -> Floats:
+        """Minus the derivative of `precision` in log(sigma2)."""
+        return self.precision - self._curvatures.explained
+
+    @cached_property
+    def information(self) -> Floats:
+        """The expected one. Between changes D and E of the coefficients' covariance it is trace(M D M E) / 2."""
+        (information, _, squares), sigma2 = self._curvatures, self.covariance.sigma2
+        information[-1] = information[:, -1] = self.covariance.gradient(
+            self.noise_precision / (2 * sigma2), (self.marginal.design.count + squares) / (2 * sigma2**2)
         )
-        kurtosis = design.sample.effective_sizes[0] * moments[1] / (moments[0] ** 2 + 1e-300)
-        lost = np.array([values.max(initial=0)])
-        return Derivatives(gradient, information, by_matrix, precision[None], of_noise, lost, kurtosis)
+        return information
 
 
 class Restricted:
@@ -152,72 +169,15 @@ class Restricted:
 
     @cached_property
     def derivatives(self) -> Derivatives:
-        return self.differentiate(self.marginal.covariance)
-
-    def differentiate(self, covariance: Covariance) -> Derivatives:
-        """The derivatives for `covariance`, which may hold further terms with no variance."""
-        found = self.marginal.differentiate(covariance, self.fixed, self.fixed_root)
-        if not (remainder := self.marginal.design.remainder):
+        found, design = self.marginal.differentiate(self.fixed, self.fixed_root), self.marginal.design
+        if not design.remainder:
             return found
-        _, by_matrix, by_noise = remainder.at(covariance)
-        gradient = found.gradient + covariance.gradient(by_matrix, by_noise)
-        sample = (
-            self.marginal.design.sample
-        )  # its weights stand for repeats, which add nothing to the kurtosis
-        kurtosis = found.kurtosis * min(sample.n_subjects / sample.effective_sizes[0], 1)
-        return replace(found, gradient=gradient, by_matrix=found.by_matrix + by_matrix, kurtosis=kurtosis)
-
-
-def _sums(
-    solved: Solved, covariance: Covariance, to_residuals: Floats, spread: Floats, inform: bool
-) -> tuple[Floats, ...]:
-    """One piece's share of every sum over subjects that the derivatives need."""
-    sums, loaded, posteriors = solved
-    root, sigma2, (_, size, rank) = posteriors[0].root, covariance.sigma2, loaded.shape
-    half = loaded @ root.swapaxes(1, 2)  # M = Z'WZ - half half'
-
-    outer, of_fixed, squares = np.zeros((size, size)), np.zeros((size, rank)), 0.0
-    moments = np.zeros((2, covariance.rank))
-    for (cross, index), posterior in zip(sums.crosses, posteriors):
-        # Z' V^-1 times the residuals, and times the fixed coefficients' covariance with z.
-        last, whitened = slice(-cross.shape[2], None), posterior.whitened
-        white = (whitened.reshape(-1, cross.shape[2]) @ to_residuals[last]).reshape(whitened.shape[:2])
-        scores = (cross.reshape(-1, cross.shape[2]) @ to_residuals[last]).reshape(cross.shape[:2]) / sigma2
-        scores -= np.einsum("...ak,...k->...a", half[index], white)
-        on_loadings = (scores @ covariance.loadings.values.T) ** 2
-        outer += scores.T @ scores
-        moments += on_loadings.sum(axis=0), np.einsum("ik,ik->k", on_loadings, on_loadings)
-        squares += (np.einsum("...kl,...k->...l", root[index], white) ** 2).sum()
-        if inform:
-            means = root[index].swapaxes(1, 2) @ whitened
-            columns = (
-                (means.reshape(-1, cross.shape[2]) @ spread[last, last]).reshape(means.shape).swapaxes(1, 2)
-            )
-            of_fixed += (cross @ columns).sum(axis=0) / sigma2 - (half[index] @ (whitened @ columns)).sum(
-                axis=0
-            )
-
-    weights, latent = np.sqrt(sums.counts)[:, None, None], posteriors[0].covariance
-    traces = np.array(
-        [sums.counts @ np.einsum("ijj->i", latent), np.einsum("i,ijk,ijk", sums.counts, latent, latent)]
-    )
-    turned, among = np.empty((0, size)), np.zeros((len(covariance.vector) - 1,) * 2)
-    if inform:
-        inner = sums.gram / sigma2 - half @ np.ascontiguousarray(half.swapaxes(1, 2))
-        precision = np.tensordot(sums.counts, inner, 1)
-        turned = ((half @ root) * weights).swapaxes(1, 2).reshape(-1, size)  # the rows of F'M
-        inner *= weights  # every product in the information has two factors of M
-        among = covariance.information(inner)
-    else:
-        rows = (half * weights).swapaxes(1, 2).reshape(-1, size)
-        precision = np.tensordot(sums.counts, sums.gram, 1) / sigma2 - rows.T @ rows
-    return (
-        outer,
-        of_fixed,
-        np.array(squares),
-        traces,
-        precision,
-        turned.T @ turned,
-        among,
-        moments,
-    )
+        _, by_matrix, by_noise = design.remainder.at(found.covariance)
+        # The subsample's weights stand for repeats, which add nothing to the kurtosis.
+        kurtosis = found.kurtosis * min(design.sample.n_subjects / design.sample.effective_sizes[0], 1)
+        return replace(
+            found,
+            by_matrix=found.by_matrix + by_matrix,
+            by_noise=found.by_noise + by_noise,
+            kurtosis=kurtosis,
+        )

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from fdastats._types import Floats
-from fdastats.components.family import Gaussian
+from fdastats.components.family import Gaussian, Readings
 from fdastats.likelihood import sites
-from fdastats.likelihood.covariance import Covariance, Derivatives
+from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.linear import Cholesky
+from fdastats.likelihood.newton import Newton
 from fdastats.likelihood.priors import Prior, semivariances
-from fdastats.likelihood.restricted import Marginal, Restricted
+from fdastats.likelihood.restricted import Derivatives, Marginal, Restricted
 
 MOST_STEPS = 100
 # Few visits hardly tell noise from a rough serial term, and the likelihood alone then often leaves no noise.
@@ -24,6 +25,7 @@ _NOISE_SHARE = 2
 # The mean of an exponential prior on the variance of counts' curves. Subjects who never change would make it infinite.
 _LARGE_VARIANCE = 50
 _KNOWN = 1e30  # a precision that holds the noise of working values at 1
+_NEAR = 0.1  # a gain in log-likelihood for each subject, within which the information hardly changes
 _NEGLIGIBLE = 0.25  # a gain in log-likelihood that moves no estimate by as much as its standard error
 
 
@@ -50,6 +52,11 @@ class State:
     @property
     def derivatives(self) -> Derivatives:
         return self.likelihood.derivatives
+
+    @cached_property
+    def readings(self) -> dict[int, Readings]:
+        """Where `readings` keeps its runs, by their first subject."""
+        return {}
 
     def moved(
         self, covariance: Covariance, priors: list[Prior] | None = None, design: Design | None = None
@@ -78,7 +85,7 @@ class State:
     @cached_property
     def objective(self) -> float:
         """The penalised log-likelihood."""
-        penalty = sum(map(Prior.penalty, self.priors, self.covariance.loadings.values))
+        penalty = self._penalty(self.covariance)
         penalty += _NOISE_SHARE * np.log(self._roughness @ self.covariance.vector / self.covariance.sigma2)
         if not self.design.family.has_noise:
             penalty += np.vdot(self.design.gram, self.covariance.matrix) / _LARGE_VARIANCE
@@ -87,12 +94,15 @@ class State:
             penalty -= self.missed * np.log(first @ self.design.gram @ first) / 2
         return self.likelihood.value - penalty + self.absorbed * np.log(self.covariance.sigma2) / 2
 
+    def _penalty(self, covariance: Covariance) -> float:
+        return sum(map(Prior.penalty, self.priors, covariance.loadings.values))
+
     @cached_property
     def _roughness(self) -> Floats:
         """What each parameter adds to the semivariance from one visit to the next, the loadings apart."""
         serial = self.covariance.serial
         of_serial = semivariances(serial.kinds, self.design.sample.mean_gap) * (serial.level == 0)
-        return np.r_[np.zeros(self.covariance.loadings.values.size), of_serial, 1]
+        return np.concatenate([np.zeros(self.covariance.loadings.values.size), of_serial, [1]])
 
     @property
     def counts(self) -> Floats:
@@ -121,10 +131,10 @@ class State:
 
     def rotations(self, size: int) -> Floats:
         """The directions that rotate the loadings, which leaves the likelihood as it is. No step takes them."""
-        loadings = self.covariance.loadings.values
+        loadings, order = self.covariance.loadings.values, np.arange(self.covariance.rank)
         duals, (first, second) = (
             loadings @ self.design.gram,
-            np.nonzero(np.triu(self.covariance.loadings.alike, 1)),
+            np.nonzero(self.covariance.loadings.alike & (order[:, None] < order)),
         )
         squares = np.einsum("ka,ka->k", loadings, duals) + 1e-300
         weight = 1 / (squares[first] + squares[second])[:, None]
@@ -136,56 +146,68 @@ class State:
 
     def solve(self, curvature: Floats, right: Floats) -> Floats:
         """Solve with a curvature of the loadings and of any of the other parameters, without rotating."""
-        rotations = self.rotations(len(curvature))
-        factor = Cholesky.of(curvature + self.design.sample.n_subjects * rotations.T @ rotations)
-        plain, of_rotations = factor.solve(right), factor.solve(rotations.T)
-        return plain - of_rotations @ Cholesky.of(rotations @ of_rotations).solve(rotations @ plain)
+        return self._inverse(curvature).solve(right)
+
+    def _inverse(self, curvature: Floats) -> Newton:
+        return Newton.of(curvature, self.rotations(len(curvature)), self.design.sample.n_subjects)
+
+    @cached_property
+    def gradient(self) -> Floats:
+        """Of the `objective`."""
+        covariance, gradient, gram = self.covariance, self.derivatives.gradient.copy(), self.design.gram
+        for block, prior, row in zip(self.blocks, self.priors, covariance.loadings.values):
+            gradient[block] -= prior.gradient(row)
+        if not self.design.family.has_noise:
+            gradient -= covariance.gradient(np.array([gram / _LARGE_VARIANCE] * covariance.n_levels), 0)
+        if self.missed:
+            dual = gram @ (first := covariance.loadings.values[0])
+            gradient[self.blocks[0]] += self.missed * dual / (first @ dual)
+        gradient -= _NOISE_SHARE * self._roughness / (self._roughness @ covariance.vector)
+        gradient[covariance.places["noise"]] += (self.absorbed / 2 + _NOISE_SHARE) / covariance.sigma2
+        return gradient
+
+    @cached_property
+    def newton(self) -> Newton:
+        """The inverse of the objective's curvature."""
+        covariance, curvature = self.covariance, self.curvature()
+        # A loading's information vanishes with it; the curvature that holds it at zero is this term.
+        values, vectors = np.linalg.eigh(-2 * self.derivatives.by_matrix)
+        holdings = (vectors * values.clip(0)[:, None]) @ vectors.swapaxes(1, 2)
+        if not self.design.family.has_noise:
+            holdings += 2 * self.design.gram / _LARGE_VARIANCE
+        for block, level in zip(self.blocks, covariance.loadings.level):
+            curvature[block, block] += holdings[level]
+        noise, rough = covariance.places["noise"], self._roughness @ covariance.vector
+        curvature[noise, noise] += _NOISE_SHARE * (1 / covariance.sigma2 - 1 / rough) ** 2
+        return self._inverse(curvature)
 
     @cached_property
     def step(self) -> tuple[Floats, float]:
         """The scoring step, and the gain that it promises."""
-        covariance, gradient, curvature = self.covariance, self.derivatives.gradient.copy(), self.curvature()
-        # A loading's information vanishes with it; the curvature that holds it at zero is this term.
-        values, vectors = np.linalg.eigh(-2 * self.derivatives.by_matrix)
-        holdings = ((vectors * values.clip(0)[:, None]) @ vectors.swapaxes(1, 2))[covariance.loadings.level]
-        for block, prior, row, holding in zip(self.blocks, self.priors, covariance.loadings.values, holdings):
-            gradient[block] -= prior.gradient(row)
-            curvature[block, block] += holding
-        if not self.design.family.has_noise:
-            gradient -= covariance.gradient(
-                np.array([self.design.gram / _LARGE_VARIANCE] * covariance.n_levels), 0
-            )
-            for block in self.blocks:
-                curvature[block, block] += 2 * self.design.gram / _LARGE_VARIANCE
-        if self.missed:
-            dual = self.design.gram @ (first := covariance.loadings.values[0])
-            gradient[self.blocks[0]] += self.missed * dual / (first @ dual)
-        noise, of_rough = covariance.places["noise"], self._roughness / (self._roughness @ covariance.vector)
-        gradient -= _NOISE_SHARE * of_rough
-        gradient[noise] += (self.absorbed / 2 + _NOISE_SHARE) / covariance.sigma2
-        curvature[noise, noise] += _NOISE_SHARE * (1 / covariance.sigma2 - of_rough[noise]) ** 2
-        lowest = covariance.lowest - covariance.vector
-        free, step = np.ones(len(gradient), bool), self.solve(curvature, gradient)
-        while (crossed := step < lowest).any():  # a variance stops at its bound, and the rest is solved again
-            worst = np.flatnonzero(crossed)[np.argmax(step[crossed] / np.minimum(lowest[crossed], -1e-100))]
-            step[worst], free[worst] = lowest[worst], False
-            step[free] = self.solve(
-                curvature[np.ix_(free, free)], (gradient - curvature[:, ~free] @ step[~free])[free]
-            )
-        return step, float(gradient @ step - step @ curvature @ step / 2)
+        return self.newton.step(self.gradient, self.covariance.lowest - self.covariance.vector)
 
     def optimised(self, tolerance: float, most_steps: int = MOST_STEPS) -> "State":
-        """Take scoring steps until one promises less than `tolerance`."""
+        """Take scoring steps until one promises less than `tolerance`.
+
+        The information is found anew only after a long way. In between, the gradients correct it.
+        """
         if not self.design.family.has_noise:
             return self._propagated(tolerance, most_steps)
-        state = self
+        state, informed = self, self.objective
         for _ in range(most_steps):
             step, gain = state.step
             if abs(gain) < tolerance:
                 return state._keeping(converged=True)
             better = state._along(step, gain)
-            if better is None:  # at the top to within rounding, unless much was promised
+            if better is None and state.newton.secants:
+                better = replace(state)
+            elif better is None:  # at the top to within rounding, unless much was promised
                 return state._keeping(converged=abs(gain) < 1)
+            elif better.objective - informed < _NEAR * self.design.sample.effective_sizes[-1]:
+                taken = better.covariance.vector - state.covariance.vector
+                vars(better)["newton"] = state.newton.corrected(taken, state.gradient - better.gradient)
+            else:
+                informed = better.objective
             state = better
         return state._keeping(converged=abs(gain) < max(tolerance, _NEGLIGIBLE))
 
@@ -210,9 +232,8 @@ class State:
     def _keeping(self, **changes: Any) -> "State":
         """A copy with changes that leave the optimisation as it is."""
         marked = replace(self, **changes)
-        vars(marked).update(
-            {name: vars(self)[name] for name in ("step", "objective", "log_volume") if name in vars(self)}
-        )
+        known = {"objective", "gradient", "newton", "step", "log_volume", "readings"} & vars(self).keys()
+        vars(marked).update({name: vars(self)[name] for name in known})
         return marked
 
     def _along(self, step: Floats, promised: float) -> "State | None":
@@ -223,21 +244,26 @@ class State:
         alike = old.loadings.alike
         mixing = Cholesky.of(duals @ loadings.T * alike).solve(duals @ change.T * alike).T.clip(-2, 2)
 
-        def at(length: float, mixing: Floats) -> State:
-            moved = loadings + length * (change - mixing @ loadings)
-            variances = old.at(old.vector + min(length, 1) * step)
-            return self.moved(variances.with_loadings(moved + length * mixing @ moved))
+        def at(length: float, mixing: Floats) -> Covariance:
+            moved, vector = (
+                loadings + length * (change - mixing @ loadings),
+                old.vector + min(length, 1) * step,
+            )
+            vector[: loadings.size] = (moved + length * mixing @ moved).ravel()
+            return old.at(vector)
 
         # Precise curves fix the loadings' span far more tightly than their mixing within it, so the span is
         # moved first and then mixed. Where the priors are the tighter, a straight step does better.
         reach = 3 * (1 + np.abs(old.vector).max())  # no parameter goes far beyond the size of the rest
-        lengths = reach / max(np.abs(step).max(), reach) * 0.4 ** np.arange(8)
-        for length, mixed in product(lengths, (mixing, 0 * mixing)):
-            trial = at(length, mixed)
+        lengths, ways = reach / max(np.abs(step).max(), reach) * 0.4 ** np.arange(8), [mixing, 0 * mixing]
+        if self._penalty(at(lengths[0], ways[0])) - self._penalty(at(lengths[0], ways[1])) > promised / 2:
+            ways.reverse()
+        for length, way in product(lengths, ways):
+            trial = self.moved(at(length, way))
             if trial.objective > self.objective:
                 # The slope and the gain fix a parabola, whose top is at this multiple of the step.
                 top = 1 / max(2 - (trial.objective - self.objective) / max(promised, 1e-300), 0.125)
-                further = at(top, mixed) if length == 1 and not 0.6 < top < 2 else trial
+                further = self.moved(at(top, way)) if length == 1 and not 0.6 < top < 2 else trial
                 return max(trial, further, key=lambda state: state.objective)
         return None
 
