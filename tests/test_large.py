@@ -77,3 +77,12 @@ def test_gross_errors_are_sought_in_every_row_and_labels_do_not_matter():
     assert set(data.index[5::997]) <= set(res.outliers.index) and res.sigma2 == pytest.approx(0.25, rel=0.04)
     other = FPCA.from_formula(FORMULA, data.assign(subject=-data["subject"]).iloc[::-1]).fit(n_jobs=1)
     close(other.params, res.params, 1e-5)
+
+
+def test_a_part_of_the_study_leaves_one_pass_over_every_row(monkeypatch):
+    model = FPCA.from_formula(FORMULA + " + rare + arm", population())
+    direct, sizes, corrected = model.fit(), [], large._corrected
+    monkeypatch.setattr(large, "_PART", 3)
+    monkeypatch.setattr(large, "_corrected", lambda *a: sizes.append(a[1].n_subjects) or corrected(*a))
+    res = model.fit()
+    assert sizes.count(4000) == 1 and ((res.params - direct.params).abs() < 0.7 * direct.bse).all()

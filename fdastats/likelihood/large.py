@@ -25,6 +25,7 @@ from fdastats.likelihood.smoothness import tuned
 
 # A subsample has so many subjects, or so many times the root of their number; but about so many rows at most.
 _SUBJECTS, _PER_ROOT, _ROWS, _FEWEST = 1000, 4, 150_000, 100
+_MUCH, _PART = 3, 8  # a sample is much larger by the first factor, and its part smaller by the second
 _EXTREMES = 10  # subjects with each covariate's least and greatest values, so that no rare level is missing
 _MOST_PASSES, _CONTRACTION = 6, 2  # each must gain so many times less than the last
 _NEGLIGIBLE = 2.0  # a gain in log-likelihood
@@ -40,15 +41,19 @@ def subsample(sample: Sample) -> Sample:
         min(max(_SUBJECTS, _PER_ROOT * np.sqrt(n)) * n / sample.n_subjects, _ROWS * n / sample.n_rows),
         _FEWEST,
     )
-    if n < 3 * count:
-        return sample
+    return sample if n < _MUCH * count else _spread(sample, int(count))
+
+
+def _spread(sample: Sample, count: int) -> Sample:
+    """So many units of all kinds, and a few at the ends of time and of each covariate."""
+    n = sample.level_sizes[-1]
     units = (
         sample
         if sample.clusters is None
         else replace(sample, starts=sample.starts[sample.clusters], clusters=None)
     )
     order = SubjectOrder.of(units)
-    chosen = [order.spread(int(count))]
+    chosen = [order.spread(count)]
     for column in (units.time, *units.covariates.T):
         for reduce in (np.minimum, np.maximum):
             own = reduce.reduceat(column, units.starts[:-1])[order.order]
@@ -59,11 +64,32 @@ def subsample(sample: Sample) -> Sample:
 
 
 def extended(state: State, sample: Sample, scaling: Scaling, changing_noise: bool) -> State:
-    """From the fit to a subsample, that to the whole `sample`."""
-    some, first, before = state.design.sample, state, np.inf
+    """From the fit to a subsample, that to the whole `sample`.
+
+    A part of it comes first. That shows how fast passes converge, and often leaves just one for every row.
+    """
+    n, near, ratio = sample.level_sizes[-1], replace(state, missed=0.0), 1.0
+    if n > _MUCH * _PART * state.design.sample.level_sizes[-1]:
+        near, ratio = _converged(near, _spread(sample, n // _PART), scaling, ratio) or (near, ratio)
+    if found := _converged(near, sample, scaling, ratio):
+        return search.polished(found[0])
+    # The subsample tells too little to stand for the rest, as it can with two visits each.
+    rows, trust = weighed(latent_model(state), scaling.apply(sample))
+    design = replace(state.design, sample=rows, trust=trust)
+    return search.best_model(
+        tuned(design, state.covariance, None, state.steps).optimised(ROUGH), changing_noise
+    )
+
+
+def _converged(state: State, sample: Sample, scaling: Scaling, ratio: float) -> tuple[State, float] | None:
+    """The fit to `sample`, and the ratio by which the passes' gains fell; None if they did not.
+
+    The `ratio` that is known beforehand says what a second pass would bring, unless the first changes the model.
+    """
+    some, before, trusts = state.design.sample, np.inf, dict[int, Floats]()
     weights = some.row_weights * np.full(some.n_rows, sample.effective_sizes[-1] / some.effective_sizes[-1])
-    weighted = replace(state.design, sample=replace(some, extra=some.extra | {"sampling": weights}))
-    state, trusts = replace(state, missed=0.0).moved(state.covariance, design=weighted), dict[int, Floats]()
+    some = replace(some, extra=some.extra | {"sampling": weights})
+    state = state.moved(state.covariance, design=replace(state.design, sample=some, remainder=None))
     for turn in progress("Likelihood fit: passes over all rows", range(_MOST_PASSES)):
         start = _corrected(state, sample, scaling, trusts)
         state = start.optimised(ROUGH)
@@ -74,18 +100,14 @@ def extended(state: State, sample: Sample, scaling: Scaling, changing_noise: boo
                 search.improved(state, _PRUNING if turn else _GROWING + _PRUNING, lambda own: own, int)
             )
             gain = max(gain, state.likelihood.value - start.likelihood.value)
-        # Gains fall by a steady ratio, which says what a further pass would bring.
-        if gain * (gain / before if turn else 1) < _NEGLIGIBLE and gain < before:
-            return search.polished(state)
+        is_same = len(state.covariance.vector) == len(start.covariance.vector)
+        ratio = (gain + ROUGH) / before if turn else ratio if is_same else 1
+        if gain * ratio < _NEGLIGIBLE and gain < before:
+            return state, ratio
         if gain > before / _CONTRACTION:
             break
         before = gain
-    # The subsample tells too little to stand for the rest, as it can with two visits each.
-    rows, trust = weighed(latent_model(first), scaling.apply(sample))
-    design = replace(first.design, sample=rows, trust=trust)
-    return search.best_model(
-        tuned(design, first.covariance, None, state.steps).optimised(ROUGH), changing_noise
-    )
+    return None
 
 
 def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int, Floats]) -> State:
