@@ -13,7 +13,7 @@ from fdastats.components.functions import Spline
 from fdastats.data.sample import PIECE_ROWS, Sample
 
 Result = TypeVar("Result")
-_CELLS = 2_000_000  # numbers held for one piece of subjects
+_CELLS = 700_000  # numbers held for one piece of subjects
 
 
 def pieces_for(sample: Sample, rank: int) -> list[slice]:

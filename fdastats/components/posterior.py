@@ -10,18 +10,17 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import lapack
 
 from fdastats._runtime import added, cached, each
 from fdastats._types import Floats, Ints
 from fdastats.components import _subjects
 from fdastats.data.sample import Sample, column_of
 
-_LAPACK_SIZE = 40  # from here on, a call to LAPACK for each subject beats the plain loop
+_HEAVY = 16_000  # multiplications: from here on, a call to NumPy for each subject or design pays
 
 
 def _is_heavy(left: Floats, right: Floats, starts: Ints) -> bool:
-    return left.size * right.shape[1] > _LAPACK_SIZE**3 / 4 * len(starts)
+    return left.size * right.shape[1] > _HEAVY * len(starts)
 
 
 def cross_products(left: Floats, right: Floats, starts: Ints) -> Floats:
@@ -33,7 +32,7 @@ def cross_products(left: Floats, right: Floats, starts: Ints) -> Floats:
 
 def by_design(matrices: Floats, design: Ints | slice, right: Floats) -> Floats:
     """Each subject's product of its design's matrix and its own. Large matrices are not copied for each."""
-    if isinstance(design, slice) or matrices[:1].size * len(design) <= _LAPACK_SIZE**3 / 4 * len(matrices):
+    if isinstance(design, slice) or matrices[:1].size * len(design) <= _HEAVY * len(matrices):
         return matrices[design] @ right
     products = np.empty((len(right), matrices.shape[1], right.shape[2]))
     for which in np.unique(design):
@@ -65,11 +64,7 @@ class Posterior:
     @classmethod
     def of(cls, gram: Floats, cross: Floats, design: Ints | slice = slice(None)) -> "Posterior":
         """From F'WF by design and F'Wr by subject."""
-        if gram.shape[1] < _LAPACK_SIZE or not len(gram):
-            root = _subjects.inverse_factors(np.ascontiguousarray(gram))
-        else:
-            factors = np.linalg.cholesky(gram + np.eye(gram.shape[1]))
-            root = np.array([lapack.dtrtri(factor.T)[0].T for factor in factors])
+        root = _subjects.inverse_factors(np.ascontiguousarray(gram))
         return cls(root, by_design(root, design, cross), design)
 
     @classmethod

@@ -98,7 +98,7 @@ class JointEstimate(Estimate):
 
     def uncertainty(self, sample: Sample) -> Uncertainty:
         problem = Problem(sample, self.separate, self.spaces)
-        state = State(problem.rows(problem.own_fixed, self.noise), self.parameters, thoroughness=100)
+        state = State(problem.rows(problem.own_fixed, self.noise), self.parameters, thoroughness=500)
         return errors.uncertainty(problem, state, self, self.length is not None)
 
     def refit(self, sample: Sample, subjects: Ints) -> Estimate | None:

@@ -21,7 +21,7 @@ from fdastats.joint.spaces import Space
 from fdastats.likelihood.linear import Cholesky, root
 
 _KEPT_CELLS = 40_000_000  # of the subjects' sums, between evaluations
-_INFORMATION_WORK = 1e8  # multiplications; past this, the information comes from groups of similar subjects
+_INFORMATION_WORK = 2e7  # multiplications; past this, the information comes from groups of similar subjects
 _LEAST_GROUPS, _PARAMETERS = 60, 100
 # Loadings can turn into each other at no cost in likelihood, so steps are damped as by Levenberg and Marquardt.
 _DAMPING = 0.01

@@ -34,24 +34,6 @@ class Scores(NamedTuple):
     moments: Floats
 
 
-class Curvatures(NamedTuple):
-    """Sums over subjects for the expected information.
-
-    Attributes
-    ----------
-    among : array
-        The information, with zeros for the noise's row and column.
-    explained : array
-        For each level, what M has beyond minus its own derivative in log(sigma2).
-    squares : float
-        The squared norm of z's posterior covariance, less the number of z's entries.
-    """
-
-    among: Floats
-    explained: Floats
-    squares: float
-
-
 def squared(rows: Floats) -> Floats:
     """The sum of the outer products of the vectors along the last axis."""
     rows = rows.reshape(-1, rows.shape[-1])
@@ -130,13 +112,15 @@ class Eliminated:
         precisions = np.ascontiguousarray(self.half.swapaxes(1, 2)) @ self.half
         return np.subtract(self.sums.gram / self.covariance.sigma2, precisions, out=precisions)
 
-    def curvatures(self, covariance: Covariance) -> Curvatures:
-        """For `covariance`, which may hold further terms with no variance."""
+    def information(self, covariance: Covariance) -> Floats:
+        """As `Covariance.information`, for a `covariance` that may hold further terms with no variance."""
         precisions = self.precisions()
         precisions *= self.weights  # every product in the information has two factors of M
-        return Curvatures(covariance.information(precisions), *self._of_noise())
+        return covariance.information(precisions)
 
-    def _of_noise(self) -> tuple[Floats, float]:
+    def of_noise(self) -> tuple[Floats, float]:
+        """For each level, what the sum of M has beyond minus its own derivative in log(sigma2); and the squared
+        norm of z's posterior covariance, less the number of z's entries."""
         root, latent = self.posteriors[0].root, self.posteriors[0].covariance
         squares = self.sums.counts @ (np.einsum("ijk,ijk->i", latent, latent) - root.shape[1])
         return squared(root.swapaxes(1, 2) @ self.half * self.weights)[None], squares

@@ -147,7 +147,7 @@ def _eigenpair_errors(
         partial(subject_sums, state),
         to_scores,
         level or 0,
-        state.derivatives.information[-1, -1] * covariance.sigma2**2,
+        state.derivatives.noise_information * covariance.sigma2**2,
         design.sample.is_weighted,
         not design.family.has_noise,
     )

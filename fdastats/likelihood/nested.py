@@ -12,7 +12,7 @@ from fdastats.components.posterior import Posterior, by_design, cross_products
 from fdastats.likelihood import _loops
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Sums
-from fdastats.likelihood.eliminated import Curvatures, Eliminated, squared
+from fdastats.likelihood.eliminated import Eliminated, squared
 
 INFORMING_DAYS = 250  # the information of a day's parameters comes from about so many
 _ROUNDING = 1e-11  # keeps M positive where a day's curve explains its readings to the last digits
@@ -93,7 +93,7 @@ class Nested(Eliminated):
         given = super()._precision() + _ROUNDING * self.sums.total / self.covariance.sigma2
         return given - np.array([squared(half * own) for half, own in zip(self.halves, weights)])
 
-    def curvatures(self, covariance: Covariance) -> Curvatures:
+    def information(self, covariance: Covariance) -> Floats:
         """From blocks of Z' V^-1 Z under the whole model: a cluster's; a day's own; and its sum with the other days."""
         (half, total), given = self.halves, self.precisions()
         whole = (self._total(given, self.design) - total.swapaxes(1, 2) @ total) * self.cluster_weights
@@ -114,11 +114,11 @@ class Nested(Eliminated):
         among[np.ix_(days, days)] = lower.information(own) + (between_days + between_days.T) / 2
         among[np.ix_(days, clusters)], among[np.ix_(clusters, days)] = mixed, mixed.T
         among[np.ix_(clusters, clusters)] = upper.information(whole)
-        return Curvatures(among, *self._of_noise())
+        return among
 
-    def _of_noise(self) -> tuple[Floats, float]:
+    def of_noise(self) -> tuple[Floats, float]:
         """The posterior covariance of all a cluster's z is that of its days' given the cluster's curve, plus U U'."""
-        (explained, squares), (day,), root = super()._of_noise(), self.posteriors, self.cluster.root
+        (explained, squares), (day,), root = super().of_noise(), self.posteriors, self.cluster.root
         by_day, weights = self._by_day(root), self.cluster_weights**2
         moves = day.root.swapaxes(1, 2) @ self.link  # of a day's z against the cluster's
         settled = day.root @ moves

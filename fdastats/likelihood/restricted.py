@@ -4,8 +4,10 @@ The fixed coefficients are integrated out under their prior, so variances allow 
 that the mean and the covariates take. V is the covariance of a subject's readings, and M = Z' V^-1 Z.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from fdastats._runtime import added, each
 from fdastats._types import Floats
 from fdastats.likelihood.covariance import Covariance
 from fdastats.likelihood.design import Design, Piece
-from fdastats.likelihood.eliminated import Curvatures, Eliminated, Scores
+from fdastats.likelihood.eliminated import Eliminated, Scores
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.nested import INFORMING_DAYS, Nested
 
@@ -33,7 +35,7 @@ class Marginal:
         self.design, self.covariance, self._kept = design, covariance, dict[int, Eliminated]()
 
         def of_piece(piece: Piece) -> tuple[Floats, float]:
-            eliminated = self.eliminated(piece)
+            eliminated = self._eliminated(piece)
             if piece.kept:
                 self._kept[id(piece)] = eliminated
             return eliminated.likelihood()
@@ -45,7 +47,11 @@ class Marginal:
             self.products = remainder.stretch.T @ self.products @ remainder.stretch
             self.log_det -= 2 * remainder.at(covariance)[0]
 
-    def eliminated(self, piece: Piece) -> Eliminated:
+    def total(self, work: Callable[[Eliminated], Any]) -> Any:
+        """The sum of `work` on every piece."""
+        return added(each(lambda piece: work(self._eliminated(piece)), self.design.pieces))
+
+    def _eliminated(self, piece: Piece) -> Eliminated:
         if id(piece) in self._kept:
             return self._kept[id(piece)]
         if piece.clusters is None:
@@ -64,7 +70,7 @@ class Marginal:
             errors = errors if stretch is None else stretch @ errors
             spread = errors @ errors.T
             squared += np.vdot(spread, products)
-        total = Scores(*added(each(lambda x: self.eliminated(x).scores(to_residuals, spread), design.pieces)))
+        total = Scores(*self.total(lambda piece: piece.scores(to_residuals, spread)))
 
         # The fixed coefficients' error adds to the scores' outer products. It is needed in each factor's span only.
         by_matrix, lost, first = (total.outer - total.precision) / 2, np.zeros(covariance.n_levels), 0
@@ -117,21 +123,25 @@ class Derivatives:
         return self.covariance.gradient(self.by_matrix, self.by_noise)
 
     @cached_property
-    def _curvatures(self) -> Curvatures:
-        eliminated, pieces = self.marginal.eliminated, self.marginal.design.pieces
-        return Curvatures(*added(each(lambda piece: eliminated(piece).curvatures(self.covariance), pieces)))
+    def _of_noise(self) -> tuple[Floats, float]:
+        return self.marginal.total(lambda piece: piece.of_noise())
 
     @property
     def noise_precision(self) -> Floats:
         """Minus the derivative of `precision` in log(sigma2)."""
-        return self.precision - self._curvatures.explained
+        return self.precision - self._of_noise[0]
+
+    @property
+    def noise_information(self) -> float:
+        """On sigma2."""
+        return (self.marginal.design.count + self._of_noise[1]) / (2 * self.covariance.sigma2**2)
 
     @cached_property
     def information(self) -> Floats:
         """The expected one. Between changes D and E of the coefficients' covariance it is trace(M D M E) / 2."""
-        (information, _, squares), sigma2 = self._curvatures, self.covariance.sigma2
+        information = self.marginal.total(lambda piece: piece.information(self.covariance))
         information[-1] = information[:, -1] = self.covariance.gradient(
-            self.noise_precision / (2 * sigma2), (self.marginal.design.count + squares) / (2 * sigma2**2)
+            self.noise_precision / (2 * self.covariance.sigma2), self.noise_information
         )
         return information
 

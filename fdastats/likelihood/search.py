@@ -8,11 +8,13 @@ import numpy as np
 from scipy import linalg
 
 from fdastats._runtime import progress
+from fdastats._types import Floats
 from fdastats.data.folds import SubjectOrder
 from fdastats.likelihood import moves, noise, sites
 from fdastats.likelihood.covariance import Covariance, Loadings, Noise, Serial
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.evidence import ROUGH, TRIAL_STEPS, is_better, settled
+from fdastats.likelihood.nested import INFORMING_DAYS
 from fdastats.likelihood.priors import matern52, process
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
@@ -46,64 +48,66 @@ def first_state(design: Design, rounding: float, screens: int = _MOST_SCREENS) -
     nothing = Serial(np.empty(0), (), np.empty((0, size, size)))
     covariance = Covariance(Loadings(np.empty((0, size))), nothing, Noise(np.ones(1), 0), len(levels))
     of_mean = mean_prior(marginal := Marginal(design, covariance))
-    to_residuals = np.append(-Restricted(marginal, of_mean.root).fixed, 1)
-    variance = max(to_residuals @ design.total @ to_residuals / design.count, _LEAST_NOISE[0])
-    if not design.family.has_noise:  # on the link's scale
-        variance = max((variance - 1) / design.weights.mean(), _LEAST_START)
-    floor = max(_LEAST_NOISE[0] * variance, _LEAST_NOISE[1], min(rounding, variance / 4))
-    matrices = np.array(
-        [variance * (1 + process(design.basis, matern52, 0.25)) / (3 * len(levels))] * len(levels)
-    )
-    own = Noise(np.array([variance / 3]), floor) if design.family.has_noise else Noise(np.ones(1), 0)
+    fixed = Restricted(marginal, of_mean.root).fixed
+    matrices, own = _broad(design, fixed, rounding)
 
     def unstructured(design: Design) -> Restricted:
         terms = replace(covariance, serial=nothing.plus(np.ones(len(levels)), matrices, levels), noise=own)
         return Restricted(Marginal(design, terms), of_mean.root[design.curves, design.curves])
 
-    some = design
-    count = (
-        _START_SUBJECTS
-        if sample.clusters is None
-        else max(_START_SUBJECTS, _START_DAYS * sample.level_sizes[1])
-    )
-    if sample.n_subjects > count:
-        # The effects are taken out, since some levels of a factor may be missing.
-        subjects = SubjectOrder.of(sample).spread(count)
-        value = sample.value - design.fixed(-to_residuals[:-1]).offsets(sample.time, sample.covariates)
-        adjusted = replace(sample, value=value, covariates=sample.covariates[:, :0])
-        trust = sample.with_values(design.trust).take(subjects).value
-        clusters = None if sample.clusters is None else np.unique(np.searchsorted(subjects, sample.clusters))
-        some = replace(
-            design, sample=replace(adjusted.take(subjects), clusters=clusters), trust=trust, varying=()
-        )
-    elif sample.n_subjects <= _START_SUBJECTS and design.family.gross and screens:
+    if sample.n_subjects <= _START_SUBJECTS and design.family.gross and screens:
         # With few subjects, a loading could take up a gross error and hide it. This rigid model cannot.
         suspects = noise.suspects(State(unstructured(design), of_mean, []), design.family.gross.step)
         if suspects.any():
             return first_state(replace(design, trust=design.trust * ~suspects), rounding, screens - 1)
+    some = _some(design, fixed)
     counts = np.array(some.sample.effective_sizes)
     for _ in range(_START_STEPS):
         at = unstructured(some).derivatives
         matrices = matrices + 2 * matrices @ at.by_matrix @ matrices / counts[:, None, None]
-        own = replace(
-            own,
-            values=np.maximum(
-                own.values + design.family.has_noise * at.gradient[-1] / at.information[-1, -1], own.lowest
-            ),
-        )
+        if design.family.has_noise:
+            own = replace(own, values=np.maximum(own.values + at.by_noise / at.noise_information, own.lowest))
 
     # Spare loadings would take up gross errors and changing noise, and are hard to remove. So few are kept.
-    kept = covariance.loadings
+    kept, few = covariance.loadings, min(moves.MOST_RANK // 2, max(int(np.median(sample.visits)) // 3, 1))
     for level in levels:
         values, vectors = linalg.eigh(design.gram @ matrices[level] @ design.gram, design.gram)
         loadings = (vectors * np.sqrt(values.clip(0))).T[::-1]
         learned = np.einsum("ka,ab,kb->k", loadings, at.precision[level], loadings) / counts[level]
-        most = min(
-            moves.MOST_RANK // 2, moves.most_rank(design, level), max(int(np.median(sample.visits)) // 3, 1)
-        )
-        for loading in loadings[np.r_[True, learned[1:] > _WELL_MEASURED]][:most]:
+        clear = loadings[np.r_[True, learned[1:] > _WELL_MEASURED]]
+        for loading in clear[: min(few, moves.most_rank(design, level))]:
             kept = kept.plus(loading, level)
     return settled(tuned(design, replace(covariance, loadings=kept, noise=own)), with_mean=True)
+
+
+def _broad(design: Design, fixed: Floats, rounding: float) -> tuple[Floats, Noise]:
+    """Each level's covariance and the noise, which share the variance about the `fixed` part."""
+    to_residuals, n_levels = np.append(-fixed, 1), len(design.sample.level_sizes)
+    variance = max(to_residuals @ design.total @ to_residuals / design.count, _LEAST_NOISE[0])
+    floor = max(_LEAST_NOISE[0] * variance, _LEAST_NOISE[1], min(rounding, variance / 4))
+    own = Noise(np.array([variance / 3]), floor)
+    if not design.family.has_noise:  # on the link's scale
+        variance, own = max((variance - 1) / design.weights.mean(), _LEAST_START), Noise(np.ones(1), 0)
+    matrix = variance * (1 + process(design.basis, matern52, 0.25)) / (3 * n_levels)
+    return np.array([matrix] * n_levels), own
+
+
+def _some(design: Design, fixed: Floats) -> Design:
+    """Enough subjects for a start. Their effects are taken out, since some levels of a factor may be missing."""
+    sample = design.sample
+    count = (
+        _START_SUBJECTS
+        if sample.clusters is None
+        else max(INFORMING_DAYS, _START_DAYS * sample.level_sizes[1])
+    )
+    if sample.n_subjects <= count:
+        return design
+    subjects = SubjectOrder.of(sample).spread(count)
+    value = sample.value - design.fixed(fixed).offsets(sample.time, sample.covariates)
+    adjusted = replace(sample, value=value, covariates=sample.covariates[:, :0]).take(subjects)
+    clusters = None if sample.clusters is None else np.unique(np.searchsorted(subjects, sample.clusters))
+    trust = sample.with_values(design.trust).take(subjects).value
+    return replace(design, sample=replace(adjusted, clusters=clusters), trust=trust, varying=())
 
 
 def best_model(state: State, changing_noise: bool) -> State:
