@@ -6,44 +6,96 @@ python benchmarks/features.py
 import pickle
 import subprocess
 import sys
+import warnings
 from functools import partial
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 
 import fdastats
-from harness import FORMULA, METHODS, seconds, show
+from fdastats.sklearn import FPCATransformer
+from harness import FORMULA, seconds, show
 from scale import table
 
+# The formula, the model's options and the fit's.
+KINDS = {
+    "local-linear": (FORMULA + " + arm", {}, {"method": "local-linear"}),
+    "plain": (FORMULA + " + arm", {}, {}),
+    "varying": (FORMULA + " + varying(arm)", {}, {}),
+    "periodic": ("value ~ fpc(time, subject, period=1.5) + arm", {}, {}),
+    "nested": ("value ~ fpc(time, person/subject) + arm", {}, {}),
+    "joint": ("value + other ~ fpc(time, subject) + arm", {}, {}),
+    "binary": ("high ~ fpc(time, subject) + arm", {"family": sm.families.Binomial()}, {}),
+    "survey": (FORMULA + " + arm", {"sampling_weights": "weight"}, {}),
+}
+USES = {
+    "summary": lambda res, _: res.summary().as_text(),
+    "transform": lambda res, data: res.transform(data),
+    "predict": lambda res, data: res.predict(data),
+    "get_prediction": lambda res, data: res.get_prediction(data),
+    "curves": lambda res, _: res.curves(),
+    "bands": lambda res, _: res.bands("mean", simultaneous=True),
+    "plot": lambda res, _: plt.close(res.plot()),
+    "bootstrap, 5 refits": lambda res, _: res.bootstrap(5, rng=0),
+    "save and load": lambda res, _: pickle.loads(pickle.dumps(res)),
+}
+OF_ONE_RESPONSE = {
+    "curve_bands": lambda res, _: res.curve_bands(),
+    "to_curves": lambda res, _: res.to_curves(),
+    "get_influence": lambda res, _: res.get_influence().resid_studentized,
+    "quantile_residuals": lambda res, _: res.quantile_residuals(0),
+    "effect": lambda res, _: res.effect("arm").bands(simultaneous=True),
+    "group_curves": lambda res, _: res.group_curves("arm"),
+    "centiles": lambda res, data: res.centiles(exog=data[:1]),
+    "zscores": lambda res, data: res.zscores(data, conditional=True),
+    "cluster": lambda res, _: res.cluster(),
+}
 
-def fpca_times(data, method):
-    """Milliseconds. What a result computes once and keeps is timed on a fresh result."""
-    data = data.assign(x=np.random.default_rng(0).normal(size=len(data)))
-    model = fdastats.FPCA.from_formula(FORMULA, data)
-    repeats = 3 if len(data) < 10_000 else 1
-    times = {"fit, formula": seconds(lambda: fdastats.FPCA.from_formula(FORMULA, data).fit(method), repeats)}
-    arrays = [data[name].to_numpy() for name in ("value", "time", "subject")]
-    times["fit, arrays"] = seconds(lambda: fdastats.FPCA(*arrays).fit(method), repeats)
-    wide = data.assign(time=data["time"].round(2)).pivot_table("value", "subject", "time")
-    times["fit, wide"] = seconds(lambda: fdastats.FPCA.from_wide(wide).fit(method), repeats)
-    times["fit, a covariate"] = seconds(
-        lambda: fdastats.FPCA.from_formula(FORMULA + " + x", data).fit(method), repeats
+
+def study(subjects, visits):
+    data, rng = table(subjects, visits), np.random.default_rng(1)
+    person = data["subject"] // 4
+    value = data["value"] + rng.normal(size=subjects)[person]
+    other = np.sin(data["time"]) * value.groupby(data["subject"]).transform("mean") + rng.normal(
+        size=len(data)
     )
-    fresh = [model.fit(method) for _ in range(repeats)]
-    res, saved = fresh[0], pickle.dumps(fresh[0])
-    times["summary"] = seconds(lambda: fresh.pop().summary().as_text(), repeats)
-    uses = {
-        "transform": lambda: res.transform(data),
-        "predict": lambda: res.predict(data),
-        "get_prediction": lambda: res.get_prediction(data).summary_frame(),
-        "curves": res.curves,
-        "to_curves": res.to_curves,
-        "bands": lambda: res.bands("mean", simultaneous=True),
-        "bootstrap, 5 refits": lambda: res.bootstrap(5, rng=0),
-        "save": lambda: pickle.dumps(res),
-        "load": lambda: pickle.loads(saved),
+    return data.assign(
+        value=value, other=other, high=1 * (value > 1.7), person=person, arm=person % 2, weight=1 + person % 3
+    )
+
+
+def fpca_times(data, kind):
+    """Milliseconds. Each use is timed on a fresh result, so it pays for the errors if it needs them."""
+    (formula, of_model, of_fit), repeats = KINDS[kind], 3 if len(data) < 10_000 else 1
+
+    def fit():
+        return fdastats.FPCA.from_formula(formula, data, **of_model).fit(**of_fit)
+
+    times = {"fit": seconds(fit, repeats)}
+    for name, use in (USES | OF_ONE_RESPONSE).items():
+        res = fit().response("value") if kind == "joint" and name in OF_ONE_RESPONSE else fit()
+        try:
+            times[name] = seconds(partial(use, res, data), 1)
+        except ValueError:  # this kind of fit refuses it
+            times[name] = np.nan
+    return 1000 * pd.Series(times)
+
+
+def interface_times(data):
+    data = data.assign(time=data["time"].round(2)).drop_duplicates(["subject", "time"])
+    arrays, wide = (
+        [data[name].to_numpy() for name in ("value", "time", "subject")],
+        data.pivot_table("value", "subject", "time"),
+    )
+    fits = {
+        "formula": lambda: fdastats.FPCA.from_formula(FORMULA, data).fit(),
+        "arrays": lambda: fdastats.FPCA(*arrays).fit(),
+        "wide": lambda: fdastats.FPCA.from_wide(wide).fit(),
+        "scikit-learn": lambda: FPCATransformer().fit_transform(wide.to_numpy()),
     }
-    return 1000 * pd.Series(times | {name: seconds(use, repeats) for name, use in uses.items()})
+    return 1000 * pd.Series({name: seconds(fit) for name, fit in fits.items()})
 
 
 def smooth_times(data):
@@ -72,11 +124,11 @@ def smooth_times(data):
 
 
 if __name__ == "__main__":
-    samples = {"300 x 8": table(300, 8), "30,000 x 8": table(30_000, 8)}
-    times = {
-        f"{method}, {size}": fpca_times(data, method) for method in METHODS for size, data in samples.items()
-    }
-    show("FPCA (ms)", times, ",.0f")
+    warnings.filterwarnings("ignore", ".*gross errors")
+    plt.switch_backend("agg")
+    for size, data in {"300 x 8": study(300, 8), "20,000 x 8": study(20_000, 8)}.items():
+        show(f"FPCA, {size} (ms)", {kind: fpca_times(data, kind) for kind in KINDS}, ",.0f")
+        show("By interface (ms)", {"fit": interface_times(data)}, ",.0f")
     samples = {
         "50 x 30": table(50, 30),
         "2,000 x 50": table(2000, 50),

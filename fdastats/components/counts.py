@@ -95,7 +95,7 @@ class Counts(Gaussian):
         )
         return logs + self.log_constants(counts, extra), centre - offset, spread
 
-    def with_sites(self, rows: Sample, mean: Floats, variance: Floats, step: float = 1.0) -> Sample:
+    def with_sites(self, rows: Sample, mean: Floats, variance: Floats, step: Floats | float = 1.0) -> Sample:
         """The rows with working values, given each curve's mean and variance without its reading.
 
         The extra columns keep the `counts`, and hold each site's `anchor` and `precision`, and the `constant`
@@ -115,7 +115,7 @@ class Counts(Gaussian):
         precision = np.maximum(precision, np.abs(centre - near) / (variance + self.scatter) / _FURTHEST)
         value = near + (centre - near) * (1 + 1 / (precision * (variance + self.scatter)))
         precision /= 1 + self.scatter * precision
-        if step < 1:
+        if np.any(step < 1):
             kept = (1 - step) * rows.extra["precision"]
             precision = step * precision + kept
             value += kept / precision * (rows.value - value)
@@ -129,29 +129,30 @@ class Counts(Gaussian):
 
     def weighed(self, readings: Readings) -> Readings:
         """The readings as sites that agree with their subjects' posteriors."""
-        population, start = readings.population, readings
-        rows, step, change = (
-            self.with_sites(readings.rows.with_values(readings.values), population, readings.between),
-            1.0,
-            np.inf,
-        )
-        curve = np.full(rows.n_rows, np.inf)
-        for _ in range(_MOST_SWEEPS):
+        population, start, units = readings.population, readings, readings.rows.unit_starts
+        rows = self.with_sites(readings.rows.with_values(readings.values), population, readings.between)
+        curve, moves, step, sizes = population, np.zeros(rows.n_rows), np.ones(len(units) - 1), np.diff(units)
+        for sweep in range(_MOST_SWEEPS):
+            precision = rows.extra["precision"]
             readings = replace(
                 start,
                 rows=rows.with_values(rows.value - population),
                 values=rows.value,
-                variances=1 / rows.extra["precision"],
+                variances=1 / precision,
             )
-            (residuals, variance), before = readings.left_out, (curve, change)
-            curve = rows.value - residuals / (1 + variance * rows.extra["precision"])
-            change = np.sqrt(
-                (curve - before[0]) ** 2 * (rows.extra["precision"] + 1 / (variance + self.scatter))
-            ).max(initial=0)
-            if change < _SETTLED * step:
+            (residuals, variance), before, last = readings.left_out, curve, moves
+            curve = rows.value - residuals / (1 + variance * precision)
+            moves = (curve - before) * np.sqrt(precision + 1 / (variance + self.scatter)) / step.repeat(sizes)
+            # Each subject stops on its own, and has the step that the ratio of its last two moves calls for.
+            at = np.flatnonzero(
+                (np.maximum.reduceat(np.abs(moves), units[:-1]) >= _SETTLED).repeat(sizes) | (not sweep)
+            )
+            if not len(at):
                 break
-            step = max(step * 0.7, 0.1) if change > 0.7 * before[1] else step
-            rows = self.with_sites(rows, rows.value - residuals, variance, step)
+            ratio = np.add.reduceat(moves * last, units[:-1]) / np.add.reduceat(last**2 + 1e-300, units[:-1])
+            step = (step / (1 - ratio.clip(max=0.3))).clip(0.1, 1)
+            cavity = (rows.value - residuals)[at], variance[at]
+            rows = rows.with_rows(at, self.with_sites(rows.only(at)[0], *cavity, step.repeat(sizes)[at]))
         return readings
 
     def missed_squares(self, readings: Readings, direction: Floats) -> Floats:

@@ -5,23 +5,24 @@ In class c the scores are N(means[c], root root'). A subject's visits have the l
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
+from fdastats._runtime import added, each
 from fdastats._types import Floats, Ints
+from fdastats.components.minimum import minimum
 from fdastats.components.posterior import Posterior
 
-_MOST_DIRECTIONS, _SEEN = (
-    10,
-    0.1,
-)  # the least share of a score's variance that visits must explain, for it to count
-_SEARCH_SUBJECTS = 1500
-_STARTS, _FIRST_STEPS, _FINALISTS = 6, 12, 2
+_MOST_DIRECTIONS = 10
+_SEEN = 0.1  # the least share of a score's variance that visits must explain, for it to count
+_SEARCH_SUBJECTS, _PART = 1500, 5000
+_STARTS, _FIRST_STEPS, _FINALISTS = 6, 8, 2
+_ROUGH, _COARSEST = 3e-3, 0.05  # gains of a step at which a search stops
+_RIDGE = 0.3  # times the root of the subjects: what chance adds to a curvature where classes nearly coincide
 _SHARE_PRIOR = 1.0  # subjects' worth in each class, so that none is made for one odd subject
-_MEAN_PRIOR = (
-    4.0  # the prior variance of a class's mean score, where all subjects' scores have a variance of 1
-)
+_MEAN_PRIOR = 4.0  # the prior variance of a class's mean score, where all subjects' have a variance of 1
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,16 @@ class Evidence:
         cross = np.einsum("iab,ib->ia", precision, means @ directions)
         return cls(precision - np.eye(directions.shape[1]), cross, weights * np.ones(len(means)))
 
-    def take(self, subjects: Ints) -> "Evidence":
+    @cached_property
+    def plain(self) -> float:
+        """The log-likelihood without classes."""
+        return float(self.weights @ Posterior.of(self.gram, self.cross[:, :, None]).log_ratio)
+
+    @cached_property
+    def parts(self) -> list["Evidence"]:
+        return [self.take(slice(k, k + _PART)) for k in range(0, len(self.cross), _PART)]
+
+    def take(self, subjects: Ints | slice) -> "Evidence":
         return Evidence(self.gram[subjects], self.cross[subjects], self.weights[subjects])
 
 
@@ -95,40 +105,44 @@ class Mixture:
         self, evidence: Evidence, most_steps: int = 500, tolerance: float = 1e-3
     ) -> tuple["Mixture", float]:
         """The posterior mode near this mixture, and its log posterior."""
-        (count, size), weights, n = self.means.shape, evidence.weights, evidence.weights.sum()
-        plain = weights @ Posterior.of(evidence.gram, evidence.cross[:, :, None]).log_ratio
+        count, size = self.means.shape
 
         def at(vector: Floats) -> Mixture:
             logits, means, root = np.split(vector, [count, count * (1 + size)])
-            return Mixture(
-                special.softmax(logits.clip(-30, 30)), means.reshape(count, size), root.reshape(size, size)
-            )
+            shares = special.softmax(logits.clip(-30, 30))
+            return Mixture(shares, means.reshape(count, size), root.reshape(size, size))
 
         def loss(vector: Floats) -> tuple[float, Floats]:
             own = at(vector)
-            logs, probabilities, precision, scores = own.solved(evidence)
-            probabilities = probabilities * weights[:, None]
-            weighted = scores * probabilities[:, None]
-            by_matrix = np.tensordot(weighted, scores, ([0, 2], [0, 2])) - np.tensordot(weights, precision, 1)
-            value = (
-                weights @ logs
-                - plain
-                + _SHARE_PRIOR * np.log(own.shares).sum()
-                - (own.means**2).sum() / (2 * _MEAN_PRIOR)
+            llf, slopes = added(
+                each(lambda part: tuple(part.weights @ x for x in own._slopes(part)), evidence.parts)
             )
-            slopes = (
-                probabilities.sum(axis=0) + _SHARE_PRIOR - own.shares * (n + count * _SHARE_PRIOR),
-                weighted.sum(axis=0).T - own.means / _MEAN_PRIOR,
-                by_matrix @ own.root,
+            prior = _SHARE_PRIOR * np.log(own.shares).sum() - (own.means**2).sum() / (2 * _MEAN_PRIOR)
+            of_prior = (
+                _SHARE_PRIOR * (1 - count * own.shares),
+                -own.means.ravel() / _MEAN_PRIOR,
+                np.zeros(size**2),
             )
-            return -value / n, -np.concatenate([x.ravel() for x in slopes]) / n
+            return evidence.plain - llf - prior, -slopes - np.concatenate(of_prior)
 
-        start = np.r_[np.log(self.shares), self.means.ravel(), self.root.ravel()]
-        options = {"maxiter": most_steps, "ftol": tolerance / n / 10, "gtol": 1e-7, "maxcor": 20}
-        found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
-        best, order = at(found.x), np.argsort(-found.x[:count], kind="stable")
-        llf = float(weights @ best.solved(evidence)[0] - plain)
-        return Mixture(best.shares[order], best.means[order], best.root, llf), -n * found.fun
+        def information(part: Evidence) -> Floats:
+            slopes = self._slopes(part)[1]
+            return slopes.T * part.weights @ slopes
+
+        start = np.concatenate([np.log(self.shares), self.means.ravel(), self.root.ravel()])
+        ridge = _RIDGE * np.sqrt(evidence.weights.sum()) * np.eye(len(start))
+        found = minimum(loss, start, ridge + added(each(information, evidence.parts)), tolerance, most_steps)
+        best, order = at(found), np.argsort(-found[:count], kind="stable")
+        llf = float(evidence.weights @ best.solved(evidence)[0] - evidence.plain)
+        return Mixture(best.shares[order], best.means[order], best.root, llf), -loss(found)[0]
+
+    def _slopes(self, evidence: Evidence) -> tuple[Floats, Floats]:
+        """By subject: its log-likelihood, and that one's slopes in the shares' logits, the means and the root."""
+        logs, probabilities, precision, scores = self.solved(evidence)
+        by_means = (scores * probabilities[:, None]).swapaxes(1, 2)
+        by_root = (scores @ by_means - precision).reshape(-1, len(self.root)) @ self.root
+        slopes = probabilities - self.shares, by_means, by_root
+        return logs, np.hstack([x.reshape(len(logs), -1) for x in slopes])
 
 
 def mixtures(evidence: Evidence, most: int) -> list[Mixture]:
@@ -164,7 +178,8 @@ def mixtures(evidence: Evidence, most: int) -> list[Mixture]:
             starts.append(Mixture(shares, means, 0.8 * root))
         tried = sorted((start.optimised(some, _FIRST_STEPS) for start in starts), key=lambda pair: -pair[1])
         best = max(
-            (own.optimised(some, tolerance=0.01) for own, _ in tried[:_FINALISTS]), key=lambda pair: pair[1]
+            (own.optimised(some, tolerance=_ROUGH) for own, _ in tried[:_FINALISTS]), key=lambda pair: pair[1]
         )[0]
-        found.append(best.optimised(evidence)[0])
+        # Needless classes leave a ridge, along which many subjects would take hundreds of steps for nothing.
+        found.append(best.optimised(evidence, tolerance=min(len(order) / 5e5, _COARSEST))[0])
     return found

@@ -7,24 +7,25 @@ Five of its quantiles are then corrected by quantile regression, for what four p
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from fdastats._types import Floats
 from fdastats.basis.splines import BSpline
 from fdastats.components import _subjects
 from fdastats.components.functions import Spline
+from fdastats.components.minimum import minimum
 from fdastats.components.model import LatentModel
 from fdastats.data.folds import SubjectOrder
 from fdastats.data.sample import Sample, column_of
 
 _MOST_ROWS = 30_000
+_TOLERANCE = 1e-7  # of the log-likelihood
 _INTERVALS, _LENGTH, _SHAPES = 7, 0.25, 6  # of the splines; of their squared exponential prior, and its rank
-_SCORES, _BLUR = (
-    np.array([-1.645, -0.674, 0, 0.674, 1.645]),
-    0.1,
-)  # of the corrected quantiles; of their check loss
+_SCORES = np.array([-1.645, -0.674, 0, 0.674, 1.645])  # of the corrected quantiles
+_BLUR = 0.1  # of their check loss
 # A subject's readings are alike in their level alone, and a chart should follow the data. So they count for more.
 _LENIENCE = 8
 _PRIOR_SDS, _FIRST_SD = np.array([0.02, 0.05, 0.1, 0.2, 0.4, 0.8]), 0.3
@@ -90,23 +91,23 @@ class Shape:
                 [-by_u * np.exp(-scale), -1 - by_u * u, -by_angle, 1 + by_angle * stretched]
             )
 
-        def loss(white: Floats, sds: Floats) -> tuple[float, Floats]:
-            logs, slopes = rows(white.reshape(sds.shape) * sds)
-            return white @ white / 2 - weights @ logs, white - (columns.T * weights @ slopes * sds).ravel()
+        def information(coefficients: Floats) -> Floats:
+            scores = (columns[:, :, None] * rows(coefficients.reshape(-1, 4))[1][:, None]).reshape(len(x), -1)
+            return scores.T * weights @ scores
 
-        coefficients, sds = np.zeros((len(groups), 4)), np.full((len(groups), 4), _FIRST_SD)
-        for is_last in (False, True):
-            found = optimize.minimize(
-                loss, (coefficients / sds).ravel(), (sds,), "L-BFGS-B", True, options={"ftol": 1e-12}
-            )
-            coefficients = found.x.reshape(sds.shape) * sds
-            if not is_last:
-                scores = (columns[:, :, None] * rows(coefficients)[1][:, None]).reshape(len(x), -1)
-                sds = _prior_sds(
-                    scores.T * weights @ scores,
-                    coefficients.ravel(),
-                    (4 * groups[:, None] + np.arange(4)).ravel(),
-                ).reshape(sds.shape)
+        def loss(coefficients: Floats, sds: Floats) -> tuple[float, Floats]:
+            logs, slopes = rows(coefficients.reshape(-1, 4))
+            white = coefficients / sds
+            return white @ white / 2 - weights @ logs, white / sds - (
+                columns.T @ (slopes * weights[:, None])
+            ).ravel()
+
+        mode, sds = np.zeros(4 * len(groups)), np.full(4 * len(groups), _FIRST_SD)
+        mode = minimum(partial(loss, sds=sds), mode, information(mode) + np.diag(sds**-2), _TOLERANCE)
+        sds = _prior_sds(found := information(mode), mode, (4 * groups[:, None] + np.arange(4)).ravel())
+        coefficients = minimum(partial(loss, sds=sds), mode, found + np.diag(sds**-2), _TOLERANCE).reshape(
+            -1, 4
+        )
 
         def shape(coefficients: Floats) -> Shape:
             both = np.pad(coefficients, ((0, 2 * shapes.shape[1] - len(groups)), (0, 0)))

@@ -79,6 +79,11 @@ class Sample:
         return (self.n_subjects,) if self.clusters is None else (self.n_subjects, len(self.clusters) - 1)
 
     @property
+    def unit_starts(self) -> Ints:
+        """The `starts` of the independent units."""
+        return self.starts if self.clusters is None else self.starts[self.clusters]
+
+    @property
     def is_weighted(self) -> bool:
         return "sampling" in self.extra
 
@@ -206,6 +211,13 @@ class Sample:
         starts = np.searchsorted(rows, self.starts)
         subjects = np.flatnonzero(np.diff(starts))
         return self._of_rows(rows, np.append(starts[subjects], len(rows))), subjects
+
+    def with_rows(self, rows: Ints, part: "Sample") -> "Sample":
+        """A copy in which these rows have the values and the extra columns of `part`."""
+        value, extra = self.value.copy(), {role: column.copy() for role, column in self.extra.items()}
+        for column, new in zip((value, *extra.values()), (part.value, *map(part.extra.get, extra))):
+            column[rows] = new
+        return replace(self, value=value, extra=extra)
 
     def of_response(self, which: int) -> tuple["Sample", Ints, Ints]:
         """The readings of one of several responses, the subjects who have any, and their rows."""

@@ -12,9 +12,7 @@ from fdastats.joint.scoring import State
 from fdastats.likelihood.linear import Cholesky
 
 _CHANCE = 2.6  # standard errors: a correlation within so many is zero, and one far beyond is left as it is
-_STRIDE = (
-    0.35  # of a correlation in one step: a great one would drive out loadings before they could be shared
-)
+_STRIDE = 0.35  # of a correlation in one step: a great one would drive out loadings yet to be shared
 _REACH = 3  # the factor by which one step may change a variance
 
 

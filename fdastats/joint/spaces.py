@@ -13,9 +13,7 @@ from fdastats.likelihood.scoring import State
 
 _MISSED = 1  # standard errors: the signal of a component that a response's own fit may have missed
 _OWN = 0.01  # the share of its own fit's covariance that a refined prior keeps, so that no shape is ruled out
-_SEEN = (
-    0.3  # a function is left out if all subjects together tell less of it than this, over what its prior does
-)
+_SEEN = 0.3  # a function is left out if all subjects tell less of it than this, over what its prior does
 # The functions beyond a response's own loadings: of all responses together, and the least and most of one.
 _FURTHER, _LEAST_FURTHER, _MOST_FURTHER = 60, 3, 8
 

@@ -47,11 +47,7 @@ def subsample(sample: Sample) -> Sample:
 def _spread(sample: Sample, count: int) -> Sample:
     """So many units of all kinds, and a few at the ends of time and of each covariate."""
     n = sample.level_sizes[-1]
-    units = (
-        sample
-        if sample.clusters is None
-        else replace(sample, starts=sample.starts[sample.clusters], clusters=None)
-    )
+    units = replace(sample, starts=sample.unit_starts, clusters=None)
     order = SubjectOrder.of(units)
     chosen = [order.spread(count)]
     for column in (units.time, *units.covariates.T):

@@ -24,10 +24,8 @@ _TURNS = 2, 6  # radians over which the damped waves keep their phase
 _FREQUENCIES = np.pi * 2 ** np.arange(0, 3.1, 0.5)  # of the damped waves: from half a cycle to four
 _STEADY = 2.5  # domains over which a steady wave keeps its phase
 _STEADY_FREQUENCIES = np.pi * np.arange(1, 8.1, 0.25)  # close enough that one of them serves any in between
-_SMOOTHER, _FINE_GAP = (
-    4,
-    0.07,
-)  # how much smooth shapes are favoured beforehand; closer visits favour them no less
+_SMOOTHER = 4  # how much smooth shapes are favoured beforehand
+_FINE_GAP = 0.07  # closer visits favour them no less
 _LOG_LENGTHS = 2.0 ** -np.arange(-1, 3.1, 0.5)  # of the processes in `log_time`
 _UNEVEN = 0.1  # if that moves no time by this much, they only repeat the others
 FINE = 40  # a basis with more splines was refined for something that no slow wave describes
