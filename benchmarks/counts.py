@@ -98,10 +98,8 @@ def one_draw(task):
     data = study(seed, *DESIGNS[name]) if name in DESIGNS else survey(seed)
     hidden = np.random.default_rng(seed).uniform(size=len(data)) < 0.03
     res = fit(data[~hidden], family, **({} if name in DESIGNS else {"sampling_weights": "weight"}))
-    truth, limits = (
-        EFFECTS | {"PC1 Var": variances[0], "PC2 Var": variances[1], "alpha": ALPHA},
-        res.conf_int(),
-    )
+    truth = EFFECTS | {"PC1 Var": variances[0], "PC2 Var": variances[1], "alpha": ALPHA}
+    limits = res.conf_int()
     found = {
         f"{x} covered": limits[0][x] <= true <= limits[1][x] for x, true in truth.items() if x in limits.index
     }
@@ -126,10 +124,8 @@ def coverage(draws=500):
 
 
 def speed(rscript=None):
-    rows, reduced = (
-        {},
-        "value ~ splines::bs(time, 6) + rr(0 + splines::bs(time, 6, intercept = TRUE) | subject, d = 2)",
-    )
+    rows = {}
+    reduced = "value ~ splines::bs(time, 6) + rr(0 + splines::bs(time, 6, intercept = TRUE) | subject, d = 2)"
     for name, design in (DESIGNS | {"5,000 subjects": ("binomial", 5000, 10, 0, 2.0, 0.6)}).items():
         data = study(0, *design)
         ours, gaussian = (

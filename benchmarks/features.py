@@ -85,10 +85,8 @@ def fpca_times(data, kind):
 
 def interface_times(data):
     data = data.assign(time=data["time"].round(2)).drop_duplicates(["subject", "time"])
-    arrays, wide = (
-        [data[name].to_numpy() for name in ("value", "time", "subject")],
-        data.pivot_table("value", "subject", "time"),
-    )
+    arrays = [data[name].to_numpy() for name in ("value", "time", "subject")]
+    wide = data.pivot_table("value", "subject", "time")
     fits = {
         "formula": lambda: fdastats.FPCA.from_formula(FORMULA, data).fit(),
         "arrays": lambda: fdastats.FPCA(*arrays).fit(),

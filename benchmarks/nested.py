@@ -35,10 +35,8 @@ def diary(seed, subjects, days, visits, points):
     counts = rng.integers(visits[0], visits[1] + 1, len(owner))
     curve, slot = np.nonzero(rng.uniform(size=(len(owner), points)).argsort() < counts[:, None])
     time, subject, day = slot / (points - 1), owner[curve], curve - np.searchsorted(owner, owner[curve])
-    upper, lower = (
-        rng.normal(size=(2, subjects)) * np.sqrt(BETWEEN)[:, None],
-        rng.normal(size=(2, len(owner))) * np.sqrt(2 * WITHIN)[:, None],
-    )
+    upper = rng.normal(size=(2, subjects)) * np.sqrt(BETWEEN)[:, None]
+    lower = rng.normal(size=(2, len(owner))) * np.sqrt(2 * WITHIN)[:, None]
     value = np.sin(3 * time) + upper[0, subject] + upper[1, subject] * np.sqrt(3) * (2 * time - 1)
     value += lower[0, curve] * np.sin(2 * np.pi * time) + lower[1, curve] * np.cos(2 * np.pi * time)
     data = pd.DataFrame(

@@ -38,10 +38,8 @@ def cohort(seed, shapes, shares, subjects, of_level, of_slope):
     """Visits, each subject's class, and its probabilities under the true model."""
     rng = np.random.default_rng(seed)
     time, member = rng.uniform(size=(subjects, VISITS)), rng.choice(len(shares), subjects, p=shares)
-    means, own = (
-        np.array([shape(time) for shape in SHAPES[shapes]]),
-        np.stack([of_level + 0 * time, of_slope * (time - 0.5)], 2),
-    )
+    means = np.array([shape(time) for shape in SHAPES[shapes]])
+    own = np.stack([of_level + 0 * time, of_slope * (time - 0.5)], 2)
     value = (
         means[member, np.arange(subjects)]
         + (own @ rng.normal(size=(subjects, 2, 1)))[:, :, 0]

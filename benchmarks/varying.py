@@ -65,11 +65,9 @@ def one_level(task):
     data, name = trial(seed, *design), list(EFFECTS)[2 + seed % 3]
     null, res = fit(data), fit(treated(data, EFFECTS[name]))
     true = EFFECTS[name](res.grid.to_numpy())
-    whole, pointwise, of_none = (
-        res.bands("arm", simultaneous=True),
-        res.bands("arm"),
-        null.bands("arm", 0.05, True),
-    )
+    whole = res.bands("arm", simultaneous=True)
+    pointwise = res.bands("arm")
+    of_none = null.bands("arm", 0.05, True)
     average = res.effect().average()
     return (null.effect_tests.loc["arm", ["p_zero", "p_constant"]] < 0.05).to_dict() | {
         "band, no effect": ((of_none["lower"] <= 0) & (of_none["upper"] >= 0)).all(),

@@ -93,10 +93,8 @@ class FPCATransformer(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         values = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan", reset=False)
-        found, scores = (
-            self.results_.transform(self._wide(values)).iloc[:, : self.n_components_],
-            np.zeros((len(values), self.n_components_)),
-        )
+        found = self.results_.transform(self._wide(values)).iloc[:, : self.n_components_]
+        scores = np.zeros((len(values), self.n_components_))
         scores[found.index.to_numpy(dtype=np.intp), : found.shape[1]] = found
         return scores
 

@@ -15,10 +15,8 @@ from support import FORMULA, METHODS
 def random_design(seed):
     """2 to 60 subjects with 1 to 30 visits, with ties, gaps, outliers and extreme scales."""
     rng = np.random.default_rng(seed)
-    n, most = (
-        int(np.exp(rng.uniform(np.log(2), np.log(61)))),
-        int(np.exp(rng.uniform(np.log(1.5), np.log(31)))),
-    )
+    n = int(np.exp(rng.uniform(np.log(2), np.log(61))))
+    most = int(np.exp(rng.uniform(np.log(1.5), np.log(31))))
     subject = np.repeat(np.arange(n), rng.integers(rng.integers(1, most + 1), most + 1, n))
     time = rng.uniform(size=len(subject)) ** rng.choice([1, 1, 3])
     if rng.uniform() < 0.4:

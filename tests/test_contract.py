@@ -17,11 +17,9 @@ METHODS = ["likelihood", "local-linear"]
 @cache
 def trial():
     """Balanced arms on one schedule, where the effects and their tests are those of OLS on subjects' means."""
-    rng, subject, time = (
-        np.random.default_rng(0),
-        np.arange(150).repeat(6),
-        np.tile(np.linspace(0, 1, 6), 150),
-    )
+    rng = np.random.default_rng(0)
+    subject = np.arange(150).repeat(6)
+    time = np.tile(np.linspace(0, 1, 6), 150)
     value = np.sin(3 * time) + 0.25 * (subject % 3) + rng.normal(size=150)[subject] + rng.normal(0, 0.4, 900)
     return pd.DataFrame(
         {"subject": subject, "time": time, "value": value, "arm": np.array([*"abc"])[subject % 3]}

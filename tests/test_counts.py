@@ -15,11 +15,9 @@ from fdastats import FPCA
 from fdastats.components.counts import Counts
 from support import ROOT, close, rms, study
 
-BINOMIAL, POISSON, NEGATIVE = (
-    sm.families.Binomial(),
-    sm.families.Poisson(),
-    sm.families.NegativeBinomial(alpha=1),
-)
+BINOMIAL = sm.families.Binomial()
+POISSON = sm.families.Poisson()
+NEGATIVE = sm.families.NegativeBinomial(alpha=1)
 FORMULA = "value ~ fpc(time, subject)"
 LINE = np.linspace(-40, 40, 400_001)
 
@@ -68,10 +66,8 @@ CASES = [
 @pytest.mark.parametrize(("family", "count", "trials"), CASES)
 @pytest.mark.parametrize(("mean", "variance"), [(0.3, 0.02), (-1, 1), (2, 6)])
 def test_moments_and_probabilities_match_plain_quadrature(family, count, trials, mean, variance):
-    prior, given = (
-        stats.norm.logpdf(LINE, mean, np.sqrt(variance)) + np.log(LINE[1] - LINE[0]),
-        distribution(family, LINE, trials),
-    )
+    prior = stats.norm.logpdf(LINE, mean, np.sqrt(variance)) + np.log(LINE[1] - LINE[0])
+    given = distribution(family, LINE, trials)
     logs = prior + given.logpmf(count)
     weights = np.exp(logs - logs.max())
     centre = np.average(LINE, weights=weights)
@@ -170,10 +166,8 @@ def test_labels_and_booleans_are_zero_and_one():
 
 
 def test_predictions_are_calibrated_and_within_range():
-    res, new = (
-        fit(binary(6, 300, 8, eigenvalues=(3, 0.5)), BINOMIAL),
-        binary(7, 3000, 3, eigenvalues=(3, 0.5)),
-    )
+    res = fit(binary(6, 300, 8, eigenvalues=(3, 0.5)), BINOMIAL)
+    new = binary(7, 3000, 3, eigenvalues=(3, 0.5))
     hidden = new.groupby("subject").tail(1)
     frame = res.get_prediction(hidden, new.drop(hidden.index)).summary_frame()
     slope = (
@@ -233,10 +227,8 @@ def test_active_minutes_by_day_within_person():
     ).fit()
     assert res.level("person").eigenvalues.sum() / 24 == pytest.approx(shared.var(ddof=1), rel=0.15)
     assert res.level("day").eigenvalues.sum() / 24 == pytest.approx(own.var(), rel=0.2)
-    band, true = (
-        res.effect().ratios(simultaneous=True),
-        np.exp(0.8 * np.cos(2 * np.pi * res.grid.to_series() / 24)),
-    )
+    band = res.effect().ratios(simultaneous=True)
+    true = np.exp(0.8 * np.cos(2 * np.pi * res.grid.to_series() / 24))
     assert true.between(band["lower"], band["upper"]).all() and res.effect_tests["p_constant"].item() < 1e-4
     assert rms(res.fittedvalues - expit(eta)) < 0.06
     assert "Binomial" in res.summary().as_text()

@@ -91,10 +91,8 @@ def test_a_reference_level_is_counted_among_unused_levels_too(data):
 
 @pytest.mark.parametrize("order", ["subject", "value"])
 def test_a_table_in_another_order_is_paired_by_label_but_a_fresh_series_by_position(data, order):
-    names, frame = (
-        {"data": data.sort_values(order, kind="stable"), "fresh": lambda x: pd.Series(x.to_numpy())},
-        data.sort_values("time"),
-    )
+    names = {"data": data.sort_values(order, kind="stable"), "fresh": lambda x: pd.Series(x.to_numpy())}
+    frame = data.sort_values("time")
     formula = FORMULA + " + I(age * data.age) + fresh(age)"
     model = fdastats.FPCA.from_formula(formula, frame, eval_env=names)
     close(model.exog, np.column_stack([frame["age"] ** 2, frame["age"]]))

@@ -29,10 +29,8 @@ def functions(t):
 
 def panel(seed=0, subjects=150, visits=5, related=True, correlation=0.5, sd=0.5, missed=0.15):
     rng = np.random.default_rng(seed)
-    subject, time = (
-        np.arange(subjects).repeat(visits),
-        rng.permuted(np.tile(TIMES, (subjects, 1)), axis=1)[:, :visits].ravel(),
-    )
+    subject = np.arange(subjects).repeat(visits)
+    time = rng.permuted(np.tile(TIMES, (subjects, 1)), axis=1)[:, :visits].ravel()
     scores = rng.standard_normal((3, subjects, 3))[[0, 0, 0] if related else [0, 1, 2]]
     true = np.einsum("rik,rik->ir", functions(time), scores[:, subject]) + np.sin(3 * time)[:, None]
     noise = rng.multivariate_normal(

@@ -27,11 +27,9 @@ from support import FORMULA, close, fit, on_times, paper, study, subject_model
 )
 @pytest.mark.parametrize("kinds", [(), (0, 2)], ids=["loadings", "serial"])
 def test_the_restricted_likelihood_and_its_derivatives_match_their_definitions(subjects, kinds):
-    rng, basis, fine = (
-        np.random.default_rng(0),
-        BSpline(breaks=[0, 0.3, 0.6, 1]),
-        BSpline(breaks=[0, 0.1, 0.3, 0.6, 1]),
-    )
+    rng = np.random.default_rng(0)
+    basis = BSpline(breaks=[0, 0.3, 0.6, 1])
+    fine = BSpline(breaks=[0, 0.1, 0.3, 0.6, 1])
     codes = np.repeat(np.arange(4), [2, 12, 5, 1])
     visits = Sample.from_rows(rng.uniform(size=20), np.zeros(20), np.zeros((20, 0)), codes, 4)[0].take(
         np.array(subjects)
@@ -40,10 +38,8 @@ def test_the_restricted_likelihood_and_its_derivatives_match_their_definitions(s
     sample = Sample(visits.time, rng.normal(size=n), rng.normal(size=(n, 1)), visits.starts)
     design = Design(sample, fine, basis, Gaussian(1.0, Spline(basis, rng.normal(size=6))), np.ones(n))
     serial = Serial(np.array([0.2, 0.3])[: len(kinds)], kinds, serial_kernels(basis, kinds))
-    at, root = (
-        Covariance(Loadings(rng.normal(size=(2, 6))), serial, Noise(np.array([0.5]), 0)),
-        np.tril(rng.normal(size=(7, 7))),
-    )
+    at = Covariance(Loadings(rng.normal(size=(2, 6))), serial, Noise(np.array([0.5]), 0))
+    root = np.tril(rng.normal(size=(7, 7)))
     own, same = basis(sample.time), np.equal.outer(*[sample.per_row(np.arange(len(subjects)))] * 2)
     mean, x = fine(sample.time) @ root, sample.covariates
 
@@ -75,10 +71,8 @@ def test_the_restricted_likelihood_and_its_derivatives_match_their_definitions(s
 
 def test_a_random_level_agrees_with_the_mixed_model_by_reml():
     data = study(0, 40, eigenvalues=(2, 0), mean=lambda t: 3 * t).assign(x=lambda d: d["subject"] % 3)
-    res, mixed = (
-        fit(data, formula=FORMULA + " + x"),
-        smf.mixedlm("value ~ time + x", data, groups="subject").fit(),
-    )
+    res = fit(data, formula=FORMULA + " + x")
+    mixed = smf.mixedlm("value ~ time + x", data, groups="subject").fit()
     np.testing.assert_allclose(
         res.params, [mixed.params["x"], mixed.cov_re.iloc[0, 0], mixed.scale], rtol=0.02
     )

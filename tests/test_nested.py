@@ -33,10 +33,8 @@ def diary(seed=0, people=50, days=(1, 5), visits=(1, 12), between=(2, 0.5), with
     owner = np.repeat(np.arange(people), rng.integers(days[0], days[1] + 1, people))
     times = [rng.permutation(TIMES)[: rng.integers(visits[0], visits[1] + 1)] for _ in owner]
     curve, time = np.repeat(np.arange(len(owner)), list(map(len, times))), np.concatenate(times)
-    upper, lower = (
-        rng.normal(size=(people, 2)) * np.sqrt(between),
-        rng.normal(size=(len(owner), 2)) * np.sqrt(within),
-    )
+    upper = rng.normal(size=(people, 2)) * np.sqrt(between)
+    lower = rng.normal(size=(len(owner), 2)) * np.sqrt(within)
     true = np.sin(3 * time) + (lines(time) * upper[owner[curve]] + waves(time) * lower[curve]).sum(axis=1)
     day = curve - np.searchsorted(owner, owner[curve])
     data = pd.DataFrame({"person": owner[curve], "day": day, "time": time, "true": true})
@@ -112,10 +110,8 @@ def test_the_restricted_likelihood_and_its_derivatives_are_brute_forces(sizes):
 def test_curves_residuals_and_llf_are_those_of_the_reported_levels(res):
     total, influence = 0, res.get_influence()
     for person, rows in diary().groupby("person"):
-        curves, residuals = (
-            covariance_of(res, rows),
-            rows["value"].to_numpy() - on_times(res.mean, rows["time"])[:, 0],
-        )
+        curves = covariance_of(res, rows)
+        residuals = rows["value"].to_numpy() - on_times(res.mean, rows["time"])[:, 0]
         inverse = np.linalg.inv(readings := curves + res.sigma2 * np.eye(len(rows)))
         total += stats.multivariate_normal(cov=readings).logpdf(residuals)
         close(res.resid[rows.index], residuals - curves @ inverse @ residuals, 1e-6)

@@ -54,10 +54,8 @@ def test_one_curve_among_many_can_enlarge_the_basis():
 
 
 def test_long_records_on_their_own_dates_are_fitted_as_if_alone():
-    time, subject = (
-        (np.array([[0], [17.3], [90.1], [91]]) + np.arange(600) / 288).ravel(),
-        np.arange(2400) // 600,
-    )
+    time = (np.array([[0], [17.3], [90.1], [91]]) + np.arange(600) / 288).ravel()
+    subject = np.arange(2400) // 600
     value = np.sin(60 * time) + noise(2400, 0.1)
     fit = Smooth(value, time, subject).fit()
     assert rms(fit.fittedvalues - np.sin(60 * time)) < 0.05
@@ -122,10 +120,8 @@ def test_the_default_is_its_formulas(size):
 @pytest.mark.parametrize("breaks", ["data", "list", None])
 def test_times_that_differ_by_rounding_give_the_same_fit(points, digits, breaks):
     grid, count = np.linspace(0, 1, points) / 0.7, 1 + len(digits)
-    value, subject = (
-        np.tile(np.sin(6 * grid), count) + noise(count * points, 0.2),
-        np.arange(count).repeat(points),
-    )
+    value = np.tile(np.sin(6 * grid), count) + noise(count * points, 0.2)
+    subject = np.arange(count).repeat(points)
     same, rounded = (
         Smooth(value, t, subject, basis.BSpline(breaks=np.unique(t) if breaks == "list" else breaks)).fit()
         for t in (np.tile(grid, count), np.concatenate([grid, *map(grid.round, digits)]))

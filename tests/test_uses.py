@@ -211,10 +211,8 @@ def test_velocities_have_limits_that_cover():
         return np.column_stack([np.ones_like(t), np.sin(4 * t)])
 
     data = study(6, 200, 8, functions=waves, eigenvalues=(2, 1)).assign(time=lambda d: 10 * d["time"])
-    res, second = (
-        fit(data),
-        (data["true"] - 10 - 2 * np.sin(0.3 * data["time"]) - data["level"]) / np.sin(0.4 * data["time"]),
-    )
+    res = fit(data)
+    second = (data["true"] - 10 - 2 * np.sin(0.3 * data["time"]) - data["level"]) / np.sin(0.4 * data["time"])
     times = np.linspace(0.5, 9.5, 10)
     true = 0.6 * np.cos(0.3 * times) + np.outer(
         second.groupby(data["subject"]).median(), 0.4 * np.cos(0.4 * times)

@@ -160,10 +160,8 @@ def test_contrasts_agree_with_predictions_and_with_the_tests(res):
     close(both.estimate, population(arm=1, age=60) - population(arm=0, age=45))
     close(res.group_curves().loc[1, "estimate"], population(arm=1, age=res.model.exog[:, 0].mean()))
     close(both.average(0.2, 0.7)["estimate"], np.trapezoid(both.estimate[0.2:0.7], dx=0.01) / 0.5, 1e-4)
-    plain, change = (
-        res.contrast({"arm": 1}, {"arm": 0}),
-        res.contrast({"arm": 1}, {"arm": 0}, change_from=0.3),
-    )
+    plain = res.contrast({"arm": 1}, {"arm": 0})
+    change = res.contrast({"arm": 1}, {"arm": 0}, change_from=0.3)
     close(change.estimate, plain.estimate - plain.estimate[0.3])
     close([plain.pvalue, change.pvalue], res.effect_tests.loc["arm", ["p_zero", "p_constant"]])
     close(plain.bands(0.1, True), res.bands("arm", 0.1, True))
@@ -214,10 +212,8 @@ def test_curves_scores_the_bootstrap_and_saving_use_the_effect_curves(res):
 
 def test_arrays_and_wide_tables_give_the_formulas_fit():
     data = trial(visits=MONTHS)
-    expected, by_subject = (
-        fit(data, formula=VARYING + " + arm").effect_curves,
-        data.groupby("subject").first()[::-1],
-    )
+    expected = fit(data, formula=VARYING + " + arm").effect_curves
+    by_subject = data.groupby("subject").first()[::-1]
     arrays = FPCA(data["value"], data["time"], data["subject"], data[["age"]], varying=data["arm"])
     table = data.pivot(index="subject", columns="time", values="value")
     for model in (arrays, FPCA.from_wide(table, exog=by_subject[["age"]], varying=by_subject["arm"])):

@@ -118,10 +118,8 @@ class _Design:
             if is_reduced
             else (self.first, self.rows, self.values)
         )
-        values, data = (
-            np.ascontiguousarray(values[:, curves]),
-            np.hstack([self.factor, self.projections[:, curves]]),
-        )
+        values = np.ascontiguousarray(values[:, curves])
+        data = np.hstack([self.factor, self.projections[:, curves]])
         step, roots, parts = 1 + _CELLS // (2 * data.size), np.sqrt(lams), []
         for k in range(0, len(lams), step):
             _, solution, inverse = _banded.solve_penalised(data, self.penalty, roots[k : k + step])

@@ -123,10 +123,8 @@ class Basis:
 
     def pointwise(self, coefficients: Floats, curves: Ints, times: Floats, derivative: int = 0) -> Floats:
         """For each pair of a row of `coefficients` and a time, that curve's value."""
-        values, step = (
-            np.empty(len(times)),
-            1 + 1_000_000 // int(self.count_between(*[times[:1]] * 2).max(initial=1)),
-        )
+        values = np.empty(len(times))
+        step = 1 + 1_000_000 // int(self.count_between(*[times[:1]] * 2).max(initial=1))
         for rows in (slice(first, first + step) for first in range(0, len(times), step)):
             design = sparse.coo_array(self.design(times[rows], derivative))
             terms = design.data * coefficients[curves[rows][design.row], design.col]

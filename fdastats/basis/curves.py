@@ -11,11 +11,11 @@ import pandas as pd
 from fdastats._options import count_or_share, is_number, table_fits
 from fdastats._types import Floats, Ints
 from fdastats.basis.base import Basis, Derivative, dense, quadrature
+from fdastats.basis.numerics import fine_splines, maxima
 from fdastats.basis.pca import count_for, principal_components
-from fdastats.basis.splines import interpolant
 from fdastats.data.columns import TimeAxis, positions_of
 
-_DEFAULT_POINTS, _HALVINGS = 201, 16
+_DEFAULT_POINTS = 201
 
 
 class Curves:
@@ -134,29 +134,9 @@ class Curves:
             The range to search; by default the domain.
         """
         start, stop = self._stretch(low, high, "the search")
-        points = np.unique(
-            np.r_[np.linspace(start, stop, _DEFAULT_POINTS), quadrature(self.basis, ends=(start, stop))[0]]
-        )
-        design, step = self.basis.design(points, derivative), max(2_000_000 // len(points), 1)
-        best = np.concatenate(
-            [(design @ self._matrix[k : k + step].T).argmax(axis=0) for k in range(0, len(self), step)]
-        )
-        left, right, every = (
-            points[(best - 1).clip(0)],
-            points[(best + 1).clip(max=len(points) - 1)],
-            np.arange(len(self)),
-        )
-        for _ in range(_HALVINGS):  # the neighbours of the best point hold the maximum
-            middle, apart = (left + right) / 2, (right - left) / 100
-            rises = self._pointwise(every, middle + apart, derivative) > self._pointwise(
-                every, middle - apart, derivative
-            )
-            left, right = np.where(rises, middle - apart, left), np.where(rises, right, middle + apart)
-        time = np.select([left == start, right == stop], [start, stop], (left + right) / 2)
-        return pd.DataFrame(
-            {"time": self._axis.to_times(time), "height": self._pointwise(every, time, derivative)},
-            self.labels,
-        )
+        time = maxima(self.basis, self._matrix, derivative, start, stop)
+        height = self._pointwise(np.arange(len(self)), time, derivative)
+        return pd.DataFrame({"time": self._axis.to_times(time), "height": height}, self.labels)
 
     def _stretch(self, low: Any, high: Any, purpose: str) -> tuple[float, float]:
         """As plain numbers, and by default the domain's ends."""
@@ -319,15 +299,13 @@ class Curves:
     def plot(self, ax: Any = None, derivative: int = 0, by: Any = None) -> Any:
         """Draw the curves, or an even selection of 200 of them, and return the Figure.
 
-        `by`, a Series or dict by subject, colours them by group.
-
         Parameters
         ----------
         ax : Axes, optional
         derivative : int
             The order of the derivative.
-        by : Series, optional
-            Each subject's group.
+        by : Series or dict, optional
+            Each subject's group, which sets its colour.
         """
         from fdastats.report import canvas, groups, plots
 
@@ -459,26 +437,7 @@ class Curves:
         return self._approximation(lambda t: combine(self._at(t), other), self.labels)
 
     def _approximation(self, function: Callable[[Floats], Floats], labels: pd.Index) -> "Curves":
-        """Quintic splines through `function`, whose intervals are halved until they agree with it."""
-        low, high = self.basis.ends
-        times = np.linspace(low, high, 32 * (1 + len(self.basis) // 16) + 1)
-        for halvings in range(14):
-            middles = (times[1:] + times[:-1]) / 2
-            with np.errstate(all="ignore"):
-                values, between = function(times), function(middles)
-            if not (np.isfinite(values).all() and np.isfinite(between).all()):
-                raise ValueError(
-                    "The result is not finite everywhere: a curve is zero or negative where it may not be."
-                )
-            basis, coefficients = interpolant(times, values.T, 6)
-            error = np.abs((basis.design(middles) @ coefficients).T - between)
-            loose = (error > 1e-7 * np.abs(values).max(axis=1, keepdims=True)).any(axis=0)
-            if not loose.any() or len(times) > 4000 or halvings == 13:
-                break
-            loose = (
-                np.convolve(loose, np.ones(5), "same") > 0
-            )  # neighbours too, so that spacing changes gently
-            times = np.sort(np.r_[times, middles[loose]])
+        basis, coefficients = fine_splines(function, self.basis)
         return self._like(coefficients.T, labels, basis)
 
 

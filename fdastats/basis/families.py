@@ -83,11 +83,9 @@ class Fourier(Basis):
             1j**derivative * frequency**derivative
         )
         design = np.empty((len(times), len(self)))
-        design[:, 0], design[:, 1::2], design[:, 2::2] = (
-            np.sqrt(0.5) * (derivative == 0),
-            waves.imag,
-            waves.real,
-        )
+        design[:, 0] = np.sqrt(0.5) * (derivative == 0)
+        design[:, 1::2] = waves.imag
+        design[:, 2::2] = waves.real
         return design * np.sqrt(2 / self.cycle)
 
     def panels(self) -> tuple[Floats, int]:

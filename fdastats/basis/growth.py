@@ -51,10 +51,8 @@ def _serial_correlations(problem: Problem, coefficients: Floats) -> Floats:
         )  # whichever is quicker
     else:
         fitted = basis.pointwise(coefficients, sample.per_row(np.arange(problem.n)), sample.time)
-    left, sums = (
-        replace(series, sample=sample.with_values(sample.value - fitted.ravel())),
-        np.empty((3, problem.n)),
-    )
+    left = replace(series, sample=sample.with_values(sample.value - fitted.ravel()))
+    sums = np.empty((3, problem.n))
     for curves in left.batches(np.arange(problem.n), 1, BATCH_CELLS):
         times, roots, residuals = left.arranged(curves)
         left.whiten(curves, times, roots, residuals)

@@ -161,11 +161,9 @@ class Counts(Gaussian):
         Given that score, a subject's readings are taken to be independent, which is exact for one component. So its
         posterior is the Gaussian one times each reading's likelihood over its site (Cseke and Heskes).
         """
-        rows, posterior, (precision, counts) = (
-            readings.rows,
-            readings.sums.posterior(),
-            (readings.rows.extra[x] for x in ("precision", "counts")),
-        )
+        rows = readings.rows
+        posterior = readings.sums.posterior()
+        precision, counts = (readings.rows.extra[x] for x in ("precision", "counts"))
         curve, variance = posterior.at_rows(readings.loadings, rows.starts)
         covariance = posterior.covariance @ direction
         centre, sd = posterior.mean @ direction, np.sqrt(covariance @ direction + 1e-300)
@@ -211,15 +209,11 @@ class Counts(Gaussian):
     ) -> Floats:
         """A count is at most k if the linear predictor is under a threshold, which is the log of a gamma variable or
         the logit of a beta one. Where the predictor is far the wider, a normal threshold serves."""
-        first, second = (
-            counts + 1,
-            column_of(extra, "trials") - counts if self.is_binomial else 1 / (self.alpha or 1e-300),
-        )
+        first = counts + 1
+        second = column_of(extra, "trials") - counts if self.is_binomial else 1 / (self.alpha or 1e-300)
         shift, side = 0 if self.is_binomial else np.log(second), -1 if above else 1
-        centre, spread = (
-            special.digamma(first) - special.digamma(second) + shift,
-            special.polygamma(1, first) + special.polygamma(1, second),
-        )
+        centre = special.digamma(first) - special.digamma(second) + shift
+        spread = special.polygamma(1, first) + special.polygamma(1, second)
         total = np.zeros(len(mean))
         for node, weight in zip(_NODES, _WEIGHTS):
             linear = mean + node * np.sqrt(variance)
@@ -236,10 +230,8 @@ class Counts(Gaussian):
         """The least reading with this `share` at or under it, on the scale of `moments`."""
         first, spread = self.moments(extra, mean, variance)
         unit = column_of(extra, "trials") if self.is_binomial else 1.0
-        low, high = (
-            np.full(len(mean), -1.0),
-            np.ceil(unit * (first + np.sqrt(spread * share / (1 - share)))),
-        )
+        low = np.full(len(mean), -1.0)
+        high = np.ceil(unit * (first + np.sqrt(spread * share / (1 - share))))
         high = high.clip(max=unit if self.is_binomial else 1e15)  # by Cantelli's inequality
         while len(at := np.flatnonzero(high - low > 1)):
             middle = np.floor((low[at] + high[at]) / 2)

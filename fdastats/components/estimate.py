@@ -167,10 +167,8 @@ class Estimate:
 
     def retaining(self, asked: int | float | str | None, sample: Sample) -> Self:
         """The estimate with the number of components that the option `n_components` asks for."""
-        spectrum, limit = (
-            self.components.spectrum,
-            min(len(self.components.eigenvalues), sample.n_subjects - 1),
-        )
+        spectrum = self.components.spectrum
+        limit = min(len(self.components.eigenvalues), sample.n_subjects - 1)
         if isinstance(asked, str):
             ranks = list(range(1 + min(limit, max(MOST_BY_CRITERION, self.supported))))
             penalty = 2 if asked == "aic" else np.log(sample.n_subjects)

@@ -89,10 +89,8 @@ class Stacked:
         first = np.flatnonzero(np.diff(self.visit, prepend=-1))[self.visit]
         counts = np.arange(len(first)) - first + 1
         ends = np.r_[0, np.cumsum(counts)]
-        row, column = (
-            np.arange(len(first)).repeat(counts),
-            np.arange(ends[-1]) + (first - ends[:-1]).repeat(counts),
-        )
+        row = np.arange(len(first)).repeat(counts)
+        column = np.arange(ends[-1]) + (first - ends[:-1]).repeat(counts)
         entries = self.roots(noise)[
             self.patterns[1][self.visit[row]], self.response[row], self.response[column]
         ]

@@ -169,10 +169,8 @@ def mixtures(evidence: Evidence, most: int) -> list[Mixture]:
             members = last.probabilities(some)[:, which] + 1e-9
             apart = scores[rng.choice(len(scores), p=members / members.sum())] - last.means[which]
             apart *= 0.6 / (np.linalg.norm(apart) + 1e-9)
-            shares, means = (
-                np.append(last.shares, last.shares[which]),
-                np.vstack([last.means, last.means[which] - apart]),
-            )
+            shares = np.append(last.shares, last.shares[which])
+            means = np.vstack([last.means, last.means[which] - apart])
             shares[[which, -1]] /= 2
             means[which] += apart
             starts.append(Mixture(shares, means, 0.8 * root))

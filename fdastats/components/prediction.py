@@ -172,15 +172,11 @@ class PredictionErrors:
 
     def of_derivatives(self, time: Floats, order: int, scores: Scores, covariances: Floats) -> Floats:
         """Subjects by times: as `of_subjects`, for a derivative of their curves and without the effects' errors."""
-        model, components, points = (
-            self.estimate.model,
-            self.estimate.components,
-            self.estimate.components.grid.points,
-        )
-        loadings, functions = (
-            model.loadings.derivative(time, order),
-            components.eigenfunctions.derivative(time, order),
-        )
+        model = self.estimate.model
+        components = self.estimate.components
+        points = self.estimate.components.grid.points
+        loadings = model.loadings.derivative(time, order)
+        functions = components.eigenfunctions.derivative(time, order)
         posterior = np.einsum("ta,iab,tb->it", loadings, covariances, loadings, optimize=True).clip(0)
         unpinned = (posterior / ((loadings**2).sum(axis=1) + 1e-300)).clip(0, 1)
         outside = []

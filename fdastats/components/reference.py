@@ -73,10 +73,8 @@ class Shape:
         )
         columns, groups = Spline(basis, shapes)(time), np.arange(shapes.shape[1]).clip(max=1)
         if np.abs(level).max() > 1e-9:
-            columns, groups = (
-                np.hstack([columns, np.tanh(level / 2)[:, None] * columns]),
-                np.r_[groups, groups + 2],
-            )
+            columns = np.hstack([columns, np.tanh(level / 2)[:, None] * columns])
+            groups = np.r_[groups, groups + 2]
 
         def rows(coefficients: Floats) -> tuple[Floats, Floats]:
             """Each one's log density, and its slopes in the four functions."""
@@ -131,11 +129,9 @@ def _correction(excess: Floats, score: float, columns: Floats, weights: Floats, 
     """The coefficients of the quantile of normal scores' `excess` over this `score`, by scoring."""
     share, density = special.ndtr(score / np.hypot(1, _BLUR)), np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
     worth = weights * density / (share * (1 - share))
-    information, coefficients, sds = (
-        density * columns.T * worth @ columns,
-        np.zeros(len(groups)),
-        np.full(len(groups), _FIRST_SD),
-    )
+    information = density * columns.T * worth @ columns
+    coefficients = np.zeros(len(groups))
+    sds = np.full(len(groups), _FIRST_SD)
     for turn in range(12):
         slopes = columns.T @ (worth * (share - special.ndtr((columns @ coefficients - excess) / _BLUR)))
         coefficients += 0.6 * np.linalg.solve(information + np.diag(sds**-2), slopes - coefficients / sds**2)

@@ -64,11 +64,9 @@ class Sandwich:
             hat[large] = turn * (own * spare * stretch**2)[:, None] @ turn.swapaxes(1, 2)
             leverage[large] = (own * spare * stretch**2).max(axis=1, initial=0)
             influence, own_shares = adjusted @ to_effects.T, to_effects @ hat @ to_effects.T
-            observed, expected, n = (
-                observed + influence.T @ influence,
-                expected + own_shares.sum(axis=0),
-                n + len(hat),
-            )
+            observed = observed + influence.T @ influence
+            expected = expected + own_shares.sum(axis=0)
+            n = n + len(hat)
             shares, leverages = np.concatenate([shares, own_shares]), np.r_[leverages, leverage]
             most = np.argsort(-leverages)[: max(_KEPT_CELLS // max(size, 1) ** 2, 10 * size) if size else 0]
             shares, leverages = shares[most], leverages[most]

@@ -144,10 +144,8 @@ class Expression:
 
     def column(self, table: Table, training: bool) -> pd.Series:
         """One entry for each row: of the `training` rows, which it learns from, or of new ones."""
-        column, n_rows = (
-            as_column(self.learn(table) if training else self(table), self.name),
-            len(table.index),
-        )
+        column = as_column(self.learn(table) if training else self(table), self.name)
+        n_rows = len(table.index)
         if len(column) != n_rows:
             raise ValueError(f"{self.code!r} gives {len(column):,} entries for {n_rows:,} complete rows.")
         return column

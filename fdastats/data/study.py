@@ -83,6 +83,13 @@ class Study:
         return by_used_row if self.order is None else by_used_row[self.order]
 
 
+def needed(study: Study | None, purpose: str) -> Study:
+    """The training data, which `purpose` cannot do without."""
+    if study is None:
+        raise ValueError(f"{purpose} needs the visits, which remove_data() dropped. Fit again to get it.")
+    return study
+
+
 def read_study(formula: Formula, frame: pd.DataFrame, missing: str, domain: Any) -> tuple[Study, Reader]:
     """Drop incomplete and copied rows, apply the domain, code the covariates and sort the rest into a sample."""
     one_of("missing", missing, ["drop", "raise", "none"])
@@ -164,7 +171,7 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
         if n_rows < len(keep):
             table, time, value, extra = table.where(keep), time[keep], value[keep], of_rows(extra, keep)
             codes, labels = renumbered(codes[keep], labels)
-        covariates = formula.learn_covariates(table, time)
+        covariates = formula.learn_covariates(table, time, len(formula.values))
         keep = np.isfinite(covariates.sum(axis=1))
         if keep.all():
             break
@@ -193,10 +200,8 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
 
 def _some_rows(count: int, given: Table, formula: Formula) -> int:
     if count == 0:
-        total, columns = (
-            len(given.index),
-            list(dict.fromkeys(n for e in formula.expressions for n in e.columns)),
-        )
+        total = len(given.index)
+        columns = list(dict.fromkeys(n for e in formula.expressions for n in e.columns))
         columns = [name for name in columns if given[name].isna().all()] or columns
         cause = f"each of the {total:,} rows lacks one of {columns}" if total else "the table is empty"
         raise ValueError(f"There are no rows to fit: {cause}. Check the data and any subset.")

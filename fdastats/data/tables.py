@@ -10,8 +10,9 @@ import pandas as pd
 from fdastats._options import is_number
 from fdastats._types import Floats
 from fdastats.data.columns import as_column, kind_of, positions_of, to_floats, to_pandas
+from fdastats.data.covariates import check_covariate_count
 from fdastats.data.expression import Expression
-from fdastats.data.formula import Formula, check_covariate_count
+from fdastats.data.formula import Formula
 from fdastats.data.frames import Table, as_frame
 from fdastats.data.outcomes import outcomes_of
 
@@ -71,10 +72,8 @@ def with_options(
         columns[option := option + "_" * (option in frame.columns)] = as_column(given, option).array
         return _column(option)
 
-    family, sources = (
-        options.pop("family", None),
-        {option: source(option, x) for option, x in options.items()},
-    )
+    family = options.pop("family", None)
+    sources = {option: source(option, x) for option, x in options.items()}
     sampling, names = sources.pop("sampling_weights", None), [value.name for value in formula.values]
     formula = replace(formula, outcomes=outcomes_of(names, family, sources), sampling=sampling)
     return formula, frame.assign(**columns) if columns else frame
@@ -172,8 +171,8 @@ def _plain_formula(names: list[str], covariates: list[str], varying: list[str], 
     value, time, *labels = map(_column, names)
     subject, day = [*labels, None, None][:2]
     factors = {name: _column(name) for name in covariates}
-    terms = [[name] for name in covariates], [[name] for name in varying]
-    return Formula("", value, time, subject, factors, *terms, period=period, day=day)
+    terms, changing = [[name] for name in covariates], [[name] for name in varying]
+    return Formula("", time, factors, terms, changing, value=value, subject=subject, period=period, day=day)
 
 
 def side_by_side(tables: Any) -> pd.DataFrame:

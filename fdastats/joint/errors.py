@@ -33,14 +33,10 @@ def uncertainty(problem: Problem, state: State, estimate: "JointEstimate", stand
     values = values * np.exp(np.minimum(np.diag(variances) / values**2, 1) / 2)
     unseen, responses, noises = skew * np.sqrt(np.diag(variances)), [], []
     for r, (own, model) in enumerate(zip(problem.separate, estimate.model.responses)):
-        error, ratio = (
-            alone(problem.states[r], own.scaling, own),
-            model.family.sigma2 / own.model.family.sigma2,
-        )
-        its, own_noise = (
-            sandwich.of_effects(slice(r * count, (r + 1) * count)),
-            slice(len(error.params) - len(model.family.parameters), None),
-        )
+        error = alone(problem.states[r], own.scaling, own)
+        ratio = model.family.sigma2 / own.model.family.sigma2
+        its = sandwich.of_effects(slice(r * count, (r + 1) * count))
+        own_noise = slice(len(error.params) - len(model.family.parameters), None)
         shapes = np.asarray(error.variance_dof), np.asarray(error.unseen)
         of_noise = np.array(
             [
@@ -94,27 +90,21 @@ def _eigenpair_errors(
 ) -> tuple[Floats, Floats, list[Spline]]:
     """The retained eigenvalues' covariance, their degrees of freedom and skewness, and each response's
     eigenfunction errors. Standardising has its own error, which offsets much of the eigenvalues'."""
-    values, grid, n = (
-        estimate.components.eigenvalues,
-        estimate.components.grid,
-        problem.sample.effective_sizes[0],
-    )
+    values = estimate.components.eigenvalues
+    grid = estimate.components.grid
+    n = problem.sample.effective_sizes[0]
     owns = [part.eigenfunctions.coefficients for part in estimate.parts]
     splines = [part.eigenfunctions.basis.design(grid.points).toarray() for part in estimate.parts]
     grams = [weight * own.T * grid.weights @ own for weight, own in zip(estimate.weights, splines)]
-    functions, gram, response = (
-        np.vstack(owns),
-        linalg.block_diag(*grams),
-        np.arange(len(owns)).repeat(list(map(len, owns))),
-    )
+    functions = np.vstack(owns)
+    gram = linalg.block_diag(*grams)
+    response = np.arange(len(owns)).repeat(list(map(len, owns)))
     overlaps = np.array([own.T @ own_gram @ own for own, own_gram in zip(owns, grams)])
     shares = np.einsum("rkk->rk", overlaps)
     # The log of a response's weight falls by this much for each unit of its weighted variance.
-    falls, duals, leading = (
-        standardised / (shares @ values + 1e-6 * values.sum() + 1e-300),
-        gram @ functions,
-        slice(_LEADING),
-    )
+    falls = standardised / (shares @ values + 1e-6 * values.sum() + 1e-300)
+    duals = gram @ functions
+    leading = slice(_LEADING)
 
     spaces = linalg.block_diag(
         *(

@@ -63,10 +63,8 @@ class JointEstimate(Estimate):
     def params(self) -> Floats:
         """Each response's effects, the retained eigenvalues, and each response's sigma2."""
         responses = self.model.responses
-        eigenvalues, noise = (
-            self.components.eigenvalues[: self.retained],
-            [x for own in responses for x in own.family.parameters.values()],
-        )
+        eigenvalues = self.components.eigenvalues[: self.retained]
+        noise = [x for own in responses for x in own.family.parameters.values()]
         return np.concatenate([*(own.effects for own in responses), eigenvalues, noise])
 
     @property
@@ -160,10 +158,8 @@ def _estimate(
     weights = np.ones(len(factors)) if length is None else 1 / length / (variances + 1e-9 * sigma2)
     parts = joint_components(factors, [own.loadings for own in model.responses], weights, grid)
     # The smallest components are left out as far as they matter to no response's predicted curves.
-    scores, needed = (
-        (latent @ parts[0].projection) ** 2,
-        min(len(state.parameters.priors), len(parts[0].spectrum)),
-    )
+    scores = (latent @ parts[0].projection) ** 2
+    needed = min(len(state.parameters.priors), len(parts[0].spectrum))
     for part, variance, own in zip(parts, sigma2, problem.states):
         variance = variance / np.mean(column_of(own.design.sample.extra, "precision"))
         added_by = scores.mean(axis=0) * (grid.weights @ part.eigenfunctions(grid.points) ** 2)

@@ -143,11 +143,9 @@ class Pooled:
 
         def of_run(run: slice) -> tuple[Floats, Floats]:
             stacked, whitener, columns, factor = self._run(run)
-            efficient, levels, starts = (
-                columns @ combinations,
-                np.eye(len(self.states))[stacked.response],
-                stacked.rows.starts,
-            )
+            efficient = columns @ combinations
+            levels = np.eye(len(self.states))[stacked.response]
+            starts = stacked.rows.starts
             white = whitener @ np.column_stack(
                 [efficient[:, :-1], levels, factor[:, :_MOST_SHAPES], efficient[:, -1]]
             )
@@ -176,12 +174,10 @@ class OfResponse(Marginal):
     """
 
     def __init__(self, pooled: Pooled, which: int, covariance: Covariance) -> None:
-        self.pooled, self.design, self.covariance, self.log_det = (
-            pooled,
-            pooled.states[which].design,
-            covariance,
-            0.0,
-        )
+        self.pooled = pooled
+        self.design = pooled.states[which].design
+        self.covariance = covariance
+        self.log_det = 0.0
         own = np.zeros(len(pooled.products), bool)
         own[pooled.blocks[which]] = own[-1] = True
         others = np.pad(pooled.posterior_root(~own[:-1]), ((0, 1), (0, 0)))

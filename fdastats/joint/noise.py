@@ -46,11 +46,9 @@ def with_noise(state: State, has_noise: np.ndarray) -> tuple[State, float]:
 def _sums(state: State, shift: Floats, run: slice) -> tuple[Floats, Floats, Floats]:
     """A run's share of twice the gradient; of the products of the entries of visits' noise precisions; and of
     each response's diagonals of V^-1 and of that precision."""
-    (stacked, functions), noise, (sums, _, posterior) = (
-        state.rows.stacked(run),
-        state.rows.noise,
-        state.solved(run),
-    )
+    stacked, functions = state.rows.stacked(run)
+    noise = state.rows.noise
+    sums, _, posterior = state.solved(run)
     posterior = posterior.given(state.factor.T @ (sums.cross - (sums.gram @ shift)[:, :, None]), slice(None))
     rows, whitener, loadings = stacked.rows, stacked.whitener(noise), functions @ state.factor
     residuals = rows.value - functions @ shift - np.einsum("ij,ij->i", loadings, rows.per_row(posterior.mean))
@@ -59,10 +57,8 @@ def _sums(state: State, shift: Floats, run: slice) -> tuple[Floats, Floats, Floa
         whitener.T @ (whitener @ columns) * np.sqrt(rows.row_weights / (stacked.weights + 1e-300))[:, None]
     )
     (patterns, pattern), trust = stacked.patterns, rows.extra["trust"] * rows.row_weights
-    roots, counts = (
-        stacked.roots(noise),
-        np.bincount(pattern[stacked.visit], trust) / stacked.patterns[0].sum(axis=1),
-    )
+    roots = stacked.roots(noise)
+    counts = np.bincount(pattern[stacked.visit], trust) / stacked.patterns[0].sum(axis=1)
     precisions = roots.swapaxes(1, 2) @ roots
     total, flat = np.tensordot(counts, precisions, 1), precisions.reshape(len(roots), -1)
 

@@ -101,10 +101,8 @@ class Problem:
             present = np.flatnonzero(old.priors[:, r])
             information, scores = (x[present] for x in search.quadratics(state, r))
             sd = np.sqrt(old.priors[present, r])[:, None]
-            information, own = (
-                information * sd[:, None] ** 2,
-                old.loadings[present, state.rows.blocks[r]] / sd,
-            )
+            information = information * sd[:, None] ** 2
+            own = old.loadings[present, state.rows.blocks[r]] / sd
             average = information.mean(axis=0)
             scores = own @ average + (scores * sd - np.einsum("kab,kb->ka", information, own))
             spaces[r] = spaces[r].refined(self.states[r], len(spaces), average, scores.T)
@@ -148,10 +146,8 @@ class Problem:
         ]
 
     def pooled(self, state: State) -> Pooled:
-        factors, noise = (
-            self.factors(state, [own.covariance.factor for own in self.states]),
-            self.noise(state),
-        )
+        factors = self.factors(state, [own.covariance.factor for own in self.states])
+        noise = self.noise(state)
         sample, scalings = working_sample(self.sample, self._readings), [own.scaling for own in self.separate]
         return Pooled(sample, self.states, scalings, factors, noise)
 

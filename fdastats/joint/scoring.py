@@ -168,10 +168,8 @@ class State:
 
         def of_run(run: slice) -> tuple[float, Floats, Floats]:
             sums, half, posterior = self.solved(run)
-            weights, scale = (
-                self.rows.sample.weights[run],
-                np.sqrt(self.rows.sample.weights[run])[:, None, None],
-            )
+            weights = self.rows.sample.weights[run]
+            scale = np.sqrt(self.rows.sample.weights[run])[:, None, None]
             half, white = (scale * half).reshape(-1, half.shape[2]), (scale * posterior.whitened).ravel()
             value = (
                 self.rows.kept * (weights @ np.log(np.einsum("ijj->ij", posterior.root))).sum()
@@ -227,10 +225,8 @@ class State:
             scores = sums.cross[:, :, 0] - sums.gram @ shift - np.einsum("ika,ik->ia", half, white)
             weights = _grouped(self.rows.sample.weights[run], members)
             counts, scale = weights.sum(axis=1), np.sqrt(self.rows.sample.weights[run])[:, None]
-            scores, half = (
-                scale * scores,
-                _grouped(half * scale[:, None], members).reshape(len(counts), -1, half.shape[2]),
-            )
+            scores = scale * scores
+            half = _grouped(half * scale[:, None], members).reshape(len(counts), -1, half.shape[2])
             own = (
                 np.einsum("gm,gmab->gab", weights, _grouped(sums.gram, members)) - half.swapaxes(1, 2) @ half
             )

@@ -110,11 +110,9 @@ class Piece:
         self.own = [self.mean.scaled(x) for x in design.multipliers(part)[1:]]
         self.own.append(SparseRows.of_columns(np.column_stack([part.covariates, part.value])).scaled(root))
         self.heads, self.design, self.sizes = part.designs(weights)
-        self.clusters, self.sampling, self.counts = (
-            part.clusters,
-            part.weights,
-            np.bincount(self.design, part.weights),
-        )
+        self.clusters = part.clusters
+        self.sampling = part.weights
+        self.counts = np.bincount(self.design, part.weights)
         self.row_weights = part.row_weights if part.is_weighted else None
         self.kept: Sums | None = None
 

@@ -65,10 +65,8 @@ class Source:
         """
         design, covariance = fit.marginal.design, fit.marginal.covariance
         fixed = design.fixed(np.column_stack([weights, -fit.fixed]))
-        loadings, factor = (
-            Spline(design.basis, covariance.loadings.values.T),
-            Spline(design.basis, covariance.factor),
-        )
+        loadings = Spline(design.basis, covariance.loadings.values.T)
+        factor = Spline(design.basis, covariance.factor)
         size = weights.shape[1] + 1 + covariance.rank
 
         def of_run(run: slice) -> tuple[Floats, Floats]:
@@ -123,10 +121,8 @@ def _unseen_shapes(state: State, block: slice, count: int, share: float, varianc
     """What a curve may hide: this `share` of a smooth process that the data could only just show, plus
     one of the given `variance`."""
     shape = process(state.design.mean_basis, matern32, 0.3)
-    root, information = (
-        Cholesky.of(shape).lower,
-        average_block(state.likelihood.marginal.products[block, block], count),
-    )
+    root = Cholesky.of(shape).lower
+    information = average_block(state.likelihood.marginal.products[block, block], count)
     seen = np.linalg.eigvalsh(root.T @ information @ root)[::-1]
     visible = 1 / max(seen[min(_BENDS, len(state.design.sample.distinct_times) - 1, len(seen) - 1)], 1)
     return shape * (share * visible + variance)

@@ -83,10 +83,8 @@ def uncertainty(state: State, scaling: Scaling, estimate: Estimate) -> Uncertain
 
 def with_fixed_part(source: effects.Source, scaling: Scaling, sandwich: Sandwich) -> dict[str, Any]:
     """The fields of an `Uncertainty` that describe the mean and the effects."""
-    cautious, is_plain = (
-        effects.cautious_fit(source, WIDER),
-        not {"precision", "sampling"} & set(source.state.design.sample.extra),
-    )
+    cautious = effects.cautious_fit(source, WIDER)
+    is_plain = not {"precision", "sampling"} & set(source.state.design.sample.extra)
     errors, varying = effects.curve_errors(source, scaling, cautious)
     return {
         "mean": scaling.in_units(source.state.design.fixed(cautious.fixed)).mean,
@@ -135,10 +133,8 @@ def _eigenpair_errors(
         values[leading], functions[:, leading], duals[:, leading], applied
     )
     errors = np.zeros((len(changes), len(values) + 1))
-    errors[:, : of_values.shape[1]], errors[:, -1:] = (
-        of_values,
-        scale**2 * changes[:, covariance.places["noise"]],
-    )
+    errors[:, : of_values.shape[1]] = of_values
+    errors[:, -1:] = scale**2 * changes[:, covariance.places["noise"]]
 
     # A serial term's eigenpairs follow from its assumed form, which would make them look certain. So no
     # eigenvalue is surer than an unconstrained estimate, nor is an eigenfunction, as far as it is serial.

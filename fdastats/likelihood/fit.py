@@ -17,7 +17,7 @@ from fdastats.components.eigenpairs import Components
 from fdastats.components.estimate import Estimate, Level, Options, Uncertainty, parameter_counts
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Grid
-from fdastats.data.formula import Columns
+from fdastats.data.covariates import Columns
 from fdastats.data.sample import Sample, column_of
 from fdastats.likelihood import errors, knots, large, moves, search, sites
 from fdastats.likelihood.covariance import Covariance
@@ -131,10 +131,8 @@ def fit(
     step = gross.resolution(some.value) if robust else 0
     kept = ~gross.beyond_fence(some.time, some.value, step) if robust else np.ones(some.n_rows, bool)
     scaling = Scaling.of(sample, some.value[kept & is_gaussian], terms)
-    rows, family = (
-        scaling.apply(some),
-        Gaussian(1.0, gross=gross.GrossErrors(step / scaling.scale) if robust else None),
-    )
+    rows = scaling.apply(some)
+    family = Gaussian(1.0, gross=gross.GrossErrors(step / scaling.scale) if robust else None)
     if not is_gaussian:
         rows, family = sites.first_sites(rows, family_name)
     basis = knots.first_basis(sample, knots.whole_domain(some, grid, cyclic))
@@ -237,10 +235,8 @@ def _posterior_spread(state: State, level: int, latent: Floats) -> Floats:
     for what the mean and the effects take.
     """
     design, at, factor = state.design, state.derivatives, state.covariance.levels[level].factor
-    weights, learned = (
-        design.sample.of_level(level, design.sample.weights),
-        factor.T @ at.precision[level] @ factor,
-    )
+    weights = design.sample.of_level(level, design.sample.weights)
+    learned = factor.T @ at.precision[level] @ factor
     n, centred = weights.sum(), (latent - np.average(latent, 0, weights)) * np.sqrt(weights)[:, None]
     whole = n * np.eye(len(learned))
     by_fixed = 2 * factor.T @ at.by_matrix[level] @ factor - latent.T * weights @ latent + learned

@@ -109,12 +109,10 @@ def _converged(state: State, sample: Sample, scaling: Scaling, ratio: float) -> 
 def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int, Floats]) -> State:
     """The subsample's state with the `Remainder` that gives it the whole sample's slopes. Each run's gross
     errors are judged once, and kept in `trusts`."""
-    plain, model, covariance, fixed = (
-        replace(state.design, remainder=None),
-        latent_model(state),
-        state.covariance,
-        state.likelihood.fixed,
-    )
+    plain = replace(state.design, remainder=None)
+    model = latent_model(state)
+    covariance = state.covariance
+    fixed = state.likelihood.fixed
 
     def terms(design: Design, fixed: Floats = fixed) -> tuple[Floats, Floats, float, float]:
         marginal = Marginal(design, covariance)

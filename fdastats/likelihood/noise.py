@@ -87,10 +87,8 @@ def with_noise_by_level(state: State) -> State | None:
         ends = family.by_level.basis.ends if family.by_level else tuple(np.quantile(level, [0.005, 0.995]))
         if not ends[1] - ends[0] > 1e-6:
             break
-        unit, old = (
-            np.interp(level, ends, (0, 1)),
-            family.by_level and Spline(_LEVELS, family.by_level.coefficients),
-        )
+        unit = np.interp(level, ends, (0, 1))
+        old = family.by_level and Spline(_LEVELS, family.by_level.coefficients)
         found = _log_variance(
             _LEVELS,
             unit,

@@ -22,10 +22,8 @@ if TYPE_CHECKING:
 def latent_model(state: "State") -> LatentModel:
     """The model for standardised values and covariates."""
     design, fixed = state.design, state.design.fixed(state.likelihood.fixed)
-    family, centre = (
-        replace(design.family, sigma2=state.covariance.sigma2),
-        np.zeros(design.sample.covariates.shape[1]),
-    )
+    family = replace(design.family, sigma2=state.covariance.sigma2)
+    centre = np.zeros(design.sample.covariates.shape[1])
     loadings = Spline(design.basis, state.covariance.factor)
     shared = sum(level.factor.shape[1] for level in state.covariance.levels[1:])
     return LatentModel(fixed.mean, fixed.effects, centre, loadings, family, fixed.varying, shared)

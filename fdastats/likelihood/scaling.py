@@ -6,7 +6,7 @@ import numpy as np
 
 from fdastats._types import Floats
 from fdastats.components.model import Fixed, LatentModel
-from fdastats.data.formula import Columns
+from fdastats.data.covariates import Columns
 from fdastats.data.sample import Sample
 from fdastats.likelihood.linear import Cholesky
 
@@ -59,10 +59,8 @@ class Scaling:
 
     def restore(self, model: LatentModel) -> LatentModel:
         """A model of standardised rows, in the user's units."""
-        fixed, loadings = (
-            self.in_units(model.fixed),
-            model.loadings.like(self.scale * model.loadings.coefficients),
-        )
+        fixed = self.in_units(model.fixed)
+        loadings = model.loadings.like(self.scale * model.loadings.coefficients)
         family = model.family.scaled(self.scale)
         return LatentModel(
             fixed.mean, fixed.effects, self.covariate_means, loadings, family, fixed.varying, model.shared

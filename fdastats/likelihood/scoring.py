@@ -73,11 +73,9 @@ class State:
 
     def with_family(self, family: Gaussian) -> "State":
         """The state with another family that gives the rows the same weights, so nothing is computed again."""
-        design, marginal, likelihood = (
-            copy.copy(self.design),
-            copy.copy(self.likelihood.marginal),
-            copy.copy(self.likelihood),
-        )
+        design = copy.copy(self.design)
+        marginal = copy.copy(self.likelihood.marginal)
+        likelihood = copy.copy(self.likelihood)
         vars(design)["family"] = replace(family, sigma2=1.0)
         marginal.design, likelihood.marginal = design, marginal
         return self._keeping(likelihood=likelihood)
@@ -132,10 +130,8 @@ class State:
     def rotations(self, size: int) -> Floats:
         """The directions that rotate the loadings, which leaves the likelihood as it is. No step takes them."""
         loadings, order = self.covariance.loadings.values, np.arange(self.covariance.rank)
-        duals, (first, second) = (
-            loadings @ self.design.gram,
-            np.nonzero(self.covariance.loadings.alike & (order[:, None] < order)),
-        )
+        duals = loadings @ self.design.gram
+        first, second = np.nonzero(self.covariance.loadings.alike & (order[:, None] < order))
         squares = np.einsum("ka,ka->k", loadings, duals) + 1e-300
         weight = 1 / (squares[first] + squares[second])[:, None]
         pairs, rows = np.zeros((len(first), *loadings.shape)), np.zeros((len(first), size))
@@ -245,10 +241,8 @@ class State:
         mixing = Cholesky.of(duals @ loadings.T * alike).solve(duals @ change.T * alike).T.clip(-2, 2)
 
         def at(length: float, mixing: Floats) -> Covariance:
-            moved, vector = (
-                loadings + length * (change - mixing @ loadings),
-                old.vector + min(length, 1) * step,
-            )
+            moved = loadings + length * (change - mixing @ loadings)
+            vector = old.vector + min(length, 1) * step
             vector[: loadings.size] = (moved + length * mixing @ moved).ravel()
             return old.at(vector)
 

@@ -22,18 +22,14 @@ _FALL = 10  # the factor by which a clear excess may fall in one step
 
 def first_sites(sample: Sample, name: str) -> tuple[Sample, Counts]:
     """Working values as if every reading were a subject of its own, and the family."""
-    family, offset = (
-        Counts(name=name, alpha=_FIRST_ALPHA * (name == "NegativeBinomial")),
-        column_of(sample.extra, "offset"),
-    )
+    family = Counts(name=name, alpha=_FIRST_ALPHA * (name == "NegativeBinomial"))
+    offset = column_of(sample.extra, "offset")
     if family.is_binomial:
         level = np.log(sample.value.sum() / (column_of(sample.extra, "trials") - sample.value).sum())
     else:
         level = np.log(sample.value + np.median(sample.value) / 4 + min(sample.value.mean(), 0.5)).mean()
-    mean, spread = (
-        np.full(sample.n_rows, level - np.mean(offset)),
-        0 if family.is_binomial else np.var(np.log1p(sample.value)),
-    )
+    mean = np.full(sample.n_rows, level - np.mean(offset))
+    spread = 0 if family.is_binomial else np.var(np.log1p(sample.value))
     if _may_scatter(family, sample):
         family = replace(family, excess=_FIRST_ALPHA)
     return family.with_sites(sample, mean, np.full(sample.n_rows, _FIRST_VARIANCE + spread)), family
@@ -71,10 +67,8 @@ def _excess(family: Counts, sample: Sample, mean: Floats, variance: Floats, step
     total, old = variance + family.scatter, family.excess
     slopes = sample.row_weights * ((centre - mean) ** 2 + spread - total) / (2 * total**2)
     information = (sample.row_weights * (total - spread) ** 2 / (2 * total**4)).sum() + 1e-300
-    target, se = (
-        old + slopes.sum() / information,
-        np.sqrt(min(slopes @ slopes, 4 * information)) / information,
-    )
+    target = old + slopes.sum() / information
+    se = np.sqrt(min(slopes @ slopes, 4 * information)) / information
     new = old + step * (max(target, 0) * max(1 - (_CHANCE * se / (abs(target) + 1e-20)) ** 4, 0) - old)
     return float(max(new, old / _FALL) if old > se else new)
 

@@ -15,7 +15,7 @@ from fdastats.data import tables
 from fdastats.data.formula import Formula, caller_namespace
 from fdastats.data.reader import Reader
 from fdastats.data.sample import in_table_order
-from fdastats.data.study import Study, read_study
+from fdastats.data.study import Study, needed, read_study
 
 
 class CurveModel(Model):
@@ -136,7 +136,4 @@ class CurveModel(Model):
         return self._reader.axis.domain
 
     def _data(self, purpose: str) -> Study:
-        """The training data, which `purpose` cannot do without."""
-        if self._study is None:
-            raise ValueError(f"{purpose} needs the visits, which remove_data() dropped. Fit again to get it.")
-        return self._study
+        return needed(self._study, purpose)

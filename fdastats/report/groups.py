@@ -93,10 +93,8 @@ def _shade(code: int) -> str:
 def _legend(ax: Any, groups: pd.Series, **style: Any) -> None:
     from matplotlib.lines import Line2D
 
-    names, codes = (
-        [*groups.cat.categories, "missing"],
-        sorted(set(groups.cat.codes), key=lambda c: (c < 0, c)),
-    )
+    names = [*groups.cat.categories, "missing"]
+    codes = sorted(set(groups.cat.codes), key=lambda c: (c < 0, c))
     handles = [Line2D([], [], color=_shade(code), **style) for code in codes]
     title = None if groups.name is None else canvas.text(groups.name)
     canvas.legend(ax, handles, [names[code] for code in codes], above=True, title=title)

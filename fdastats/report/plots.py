@@ -71,10 +71,8 @@ def lines(ax: Any, curves: pd.DataFrame) -> None:
 def points(ax: Any, x: Any, y: Any, shade: Any = GREY, faint: bool = True) -> None:
     """A scatter, whose points get smaller and fainter as they get more."""
     step = 1 + len(y) // MOST_POINTS
-    x, y = (
-        (positions(ax.xaxis, x) if isinstance(x, pd.Index) else np.asarray(x))[::step],
-        np.asarray(y)[::step],
-    )
+    x = (positions(ax.xaxis, x) if isinstance(x, pd.Index) else np.asarray(x))[::step]
+    y = np.asarray(y)[::step]
     size = float(np.clip(600 / np.sqrt(len(y) + 1), 3, 16))
     alpha = float(np.clip(12 / np.sqrt(len(y) + 1), 0.1, 0.7)) if faint else 1
     ax.scatter(x, y, s=size, color=shade, alpha=alpha, linewidths=0, rasterized=len(y) > 2000)

@@ -44,11 +44,9 @@ class FittedResults(levels.ScoreResults, storage.Saved, LikelihoodModelResults):
     effect_ratios, cluster = counts.effect_ratios, classes.cluster
     transform, score_covariances = prediction.transform, prediction.score_covariances
     cov_params, conf_int, t_test = hypotheses.cov_params, hypotheses.conf_int, hypotheses.t_test
-    bse, tvalues, pvalues = (
-        cached_property(hypotheses.bse),
-        cached_property(hypotheses.tvalues),
-        property(hypotheses.pvalues),
-    )
+    bse = cached_property(hypotheses.bse)
+    tvalues = cached_property(hypotheses.tvalues)
+    pvalues = property(hypotheses.pvalues)
     normalized_cov_params = cached_property(lambda self: self.cov_params() / self.scale)
     df_effects = cached_property(hypotheses.df_effects)
     wald_test, wald_test_terms = hypotheses.wald_test, hypotheses.wald_test_terms

@@ -191,14 +191,10 @@ def _units(fit: Fit, labels: pd.Index) -> tuple[Any, pd.Index]:
 
 
 def _criteria(fit: Fit, found: list[Mixture]) -> pd.DataFrame:
-    n, index = (
-        max(fit.design.n_effective or len(fit.subject_labels), _LEAST_COUNTED),
-        pd.RangeIndex(1, len(found) + 1, name="classes"),
-    )
-    llf, df = (
-        np.array([own.llf - found[0].llf for own in found]),
-        (index.to_numpy() - 1) * (found[0].means.size + 1),
-    )
+    n = max(fit.design.n_effective or len(fit.subject_labels), _LEAST_COUNTED)
+    index = pd.RangeIndex(1, len(found) + 1, name="classes")
+    llf = np.array([own.llf - found[0].llf for own in found])
+    df = (index.to_numpy() - 1) * (found[0].means.size + 1)
     criteria = {
         "hqic": 2 * np.log(np.log(n)) * df - 2 * llf,
         "bic": np.log(len(fit.subject_labels)) * df - 2 * llf,
@@ -234,11 +230,9 @@ def cluster(self: "FittedResults", n_clusters: int | None = None) -> ClusterResu
         else np.eye(fit.estimate.model.rank)
     )
     with threads(fit.n_jobs):
-        latent, covariances, sizes = (
-            fit.scores.latent[rows],
-            fit.covariances[rows],
-            level.projection.T @ entries,
-        )
+        latent = fit.scores.latent[rows]
+        covariances = fit.covariances[rows]
+        sizes = level.projection.T @ entries
         directions = entries @ directions_for(entries.T @ covariances @ entries, sizes.T @ sizes)
         if not directions.size:
             if n_clusters not in (None, 1):

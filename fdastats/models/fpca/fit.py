@@ -20,7 +20,7 @@ from fdastats.data.folds import SubjectOrder
 from fdastats.data.labels import clusters_of, joined, observed_positions
 from fdastats.data.reader import Reader
 from fdastats.data.sample import Sample, column_of
-from fdastats.data.study import Study
+from fdastats.data.study import Study, needed
 from fdastats.likelihood.fit import LikelihoodEstimate
 from fdastats.likelihood.priors import semivariances
 from fdastats.local_linear import fit as local_linear
@@ -84,10 +84,7 @@ class Fit:
         return cls(reader, study, options, estimate, times, study.labels, scores, n_jobs)
 
     def visits(self, purpose: str) -> Study:
-        """The training data, which `purpose` cannot do without."""
-        if self.study is None:
-            raise ValueError(f"{purpose} needs the visits, which remove_data() dropped. Fit again to get it.")
-        return self.study
+        return needed(self.study, purpose)
 
     @property
     def sample(self) -> Sample:
@@ -191,11 +188,9 @@ class Fit:
         """A count's expectation on the grid, over the subjects' scores and their first visits' covariates."""
         if self.counts is None:
             return None
-        sample, model, between = (
-            self.sample,
-            self.estimate.model,
-            self.estimate.components.variance(self.points),
-        )
+        sample = self.sample
+        model = self.estimate.model
+        between = self.estimate.components.variance(self.points)
         chosen = SubjectOrder.of(sample).spread(_AVERAGED)
         kinds, which = np.unique(sample.covariates[sample.starts[chosen]], axis=0, return_inverse=True)
         curves = np.concatenate([model.fixed.curve(1, x - model.covariate_means)(self.points) for x in kinds])
@@ -320,11 +315,9 @@ class Fit:
                 sample, days = joined([sample, study.sample.take(others)], days.append(self.labels[others]))
             fresh = self.scores_of(sample, days, stacklevel=5).latent
             sources.append((days, fresh, lambda: prediction.latent_covariances(sample, model)))
-        latent, found, own = (
-            np.zeros((len(labels), model.rank)),
-            np.zeros(len(labels), bool),
-            model.entries(0),
-        )
+        latent = np.zeros((len(labels), model.rank))
+        found = np.zeros(len(labels), bool)
+        own = model.entries(0)
         covariances = np.empty((len(labels) if with_covariance else 0, model.rank, model.rank))
         for days, means, spreads in sources:
             subject = days.unique(0).get_indexer(subjects)

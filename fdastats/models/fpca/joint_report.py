@@ -98,10 +98,8 @@ def _correlations(self: "JointResults") -> pd.DataFrame:
 
 
 def _notes(self: "JointResults") -> list[str]:
-    fit, notes = (
-        self._fit,
-        [] if self.converged else ["The fit did not converge, so the estimates may be poor."],
-    )
+    fit = self._fit
+    notes = [] if self.converged else ["The fit did not converge, so the estimates may be poor."]
     notes += [note for name in self.responses for note in family_notes(self.response(name))]
     if fit.estimate.length is not None:
         notes.append(

@@ -171,7 +171,7 @@ class LevelResults(ComponentResults):
         )
 
     def plot(self, ax: Any = None) -> Any:
-        """A one-page overview. `ax` may be four Axes, or one whose place the four panels take.
+        """A one-page overview, in four panels.
 
         Parameters
         ----------

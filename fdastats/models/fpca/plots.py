@@ -22,7 +22,7 @@ _NO_COMPONENTS = "No components were retained"
 
 
 def plot(self: "FPCAResults", ax: Any = None) -> Any:
-    """A one-page overview. `ax` may be six Axes, or one whose place the six panels take.
+    """A one-page overview, in six panels.
 
     Parameters
     ----------

@@ -42,23 +42,17 @@ class FPCAResults(levels.ComponentResults, FittedResults):
     bands, bootstrap = inference.bands, inference.bootstrap
     coefficient_function = regression.coefficient_function
 
-    effect_curves, effect_tests = (
-        cached_property(contrasts.effect_curves),
-        cached_property(contrasts.effect_tests),
-    )
+    effect_curves = cached_property(contrasts.effect_curves)
+    effect_tests = cached_property(contrasts.effect_tests)
     effect, contrast, group_curves = contrasts.effect, contrasts.contrast, contrasts.group_curves
 
     level, icc, icc_limits = levels.level, property(levels.icc), levels.icc_limits
 
     summary, quantile_residuals = summary.summary, counts.quantile_residuals
-    resid_pearson, resid_deviance = (
-        cached_property(counts.resid_pearson),
-        cached_property(counts.resid_deviance),
-    )
-    population_curves, overdispersion = (
-        cached_property(counts.population_curves),
-        property(counts.overdispersion),
-    )
+    resid_pearson = cached_property(counts.resid_pearson)
+    resid_deviance = cached_property(counts.resid_deviance)
+    population_curves = cached_property(counts.population_curves)
+    overdispersion = property(counts.overdispersion)
 
     outliers, noise_sd = cached_property(diagnostics.outliers), cached_property(diagnostics.noise_sd)
     get_influence = diagnostics.get_influence

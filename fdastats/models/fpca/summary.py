@@ -241,8 +241,8 @@ def _data_notes(self: "FPCAResults") -> list[str]:
         notes.append(f"The components hold only {share:.1%} of the total variance; the rest is noise.")
     if fit.n_outliers:
         notes.append(
-            f"{fit.n_outliers:,} reading(s) were taken for gross errors and set aside; see `outliers`. "
-            "The local-linear figures include them."
+            f"{fit.n_outliers:,} reading(s) were taken for gross errors and set aside; see `outliers`."
+            + " The local-linear figures include them." * bool(paper.estimate_of(fit))
         )
     if schedule := fit.design.schedule:
         times = show_times(fit.reader.axis, schedule)

@@ -144,10 +144,8 @@ class SmoothedCurves(storage.Saved, Results):
             for errors in (False, True):
                 for rows, shade in runs:
                     shown = self._is_gross(rows) == errors
-                    at, values = (
-                        self._axis.unit_times(study.sample.time[rows][shown]),
-                        study.sample.value[rows][shown],
-                    )
+                    at = self._axis.unit_times(study.sample.time[rows][shown])
+                    values = study.sample.value[rows][shown]
                     entries |= plots.readings(ax, at, values, np.full(len(at), errors), shade, len(at) > 100)
         if entries:
             canvas.legend(ax, list(entries.values()), list(entries), above=True)
@@ -168,7 +166,7 @@ class SmoothedCurves(storage.Saved, Results):
         )
 
     def plot(self, ax: Any = None) -> Any:
-        """A one-page overview. `ax` may be three Axes, or one whose place the three panels take.
+        """A one-page overview, in three panels.
 
         Parameters
         ----------

@@ -191,11 +191,10 @@ class SmoothResults(SmoothedCurves):
     def summary(self, title: str | None = None, names: Mapping[str, str] | None = None) -> Summary:
         """The report of the fit. Print it, or use its ``as_html()``, ``as_latex()``, ``as_csv()`` or ``frames``.
 
-        `title` replaces the heading, and `names` maps the variables' names to your own.
-
         Parameters
         ----------
         title : str, optional
+            Your own heading.
         names : mapping, optional
             New names for any terms or variables, by the old.
         """
