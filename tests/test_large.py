@@ -86,3 +86,12 @@ def test_a_part_of_the_study_leaves_one_pass_over_every_row(monkeypatch):
     monkeypatch.setattr(large, "_corrected", lambda *a: sizes.append(a[1].n_subjects) or corrected(*a))
     res = model.fit()
     assert sizes.count(4000) == 1 and ((res.params - direct.params).abs() < 0.7 * direct.bse).all()
+
+
+def test_changing_noise_is_described_from_every_row():
+    def sd(time):
+        return 0.4 * np.exp(np.sin(7 * time))
+
+    data = study(0, 12_000, 5, noise=lambda rng, t, _: rng.normal(0, sd(t)))
+    res = FPCA.from_formula(FORMULA, data).fit()
+    assert res.n_components == 2 and np.log(res.noise_sd / sd(data["time"])).std() < 0.03

@@ -14,7 +14,7 @@ from fdastats._runtime import added, each, progress
 from fdastats._types import Floats
 from fdastats.data.folds import SubjectOrder
 from fdastats.data.sample import Sample
-from fdastats.likelihood import moves, search, sites
+from fdastats.likelihood import moves, noise, search, sites
 from fdastats.likelihood.design import Design, Remainder
 from fdastats.likelihood.evidence import ROUGH
 from fdastats.likelihood.readings import latent_model, weighed
@@ -29,6 +29,7 @@ _MUCH, _PART = 3, 8  # a sample is much larger by the first factor, and its part
 _EXTREMES = 10  # subjects with each covariate's least and greatest values, so that no rare level is missing
 _MOST_PASSES, _CONTRACTION = 6, 2  # each must gain so many times less than the last
 _NEGLIGIBLE = 2.0  # a gain in log-likelihood
+_NOISE_ROWS = 1_000_000  # with more rows, a part of them describes the noise
 _PIECE_ROWS, _PIECE_SUBJECTS = 100_000, 6000
 _GROWING = moves.one_more_shared, moves.one_more, moves.with_serial
 _PRUNING = moves.fewer, moves.without_serial
@@ -65,16 +66,35 @@ def extended(state: State, sample: Sample, scaling: Scaling, changing_noise: boo
     A part of it comes first. That shows how fast passes converge, and often leaves just one for every row.
     """
     n, near, ratio = sample.level_sizes[-1], replace(state, missed=0.0), 1.0
-    if n > _MUCH * _PART * state.design.sample.level_sizes[-1]:
-        near, ratio = _converged(near, _spread(sample, n // _PART), scaling, ratio) or (near, ratio)
+    has_part = n > _MUCH * _PART * state.design.sample.level_sizes[-1]
+    part = _spread(sample, n // _PART) if has_part else sample
+    family, for_noise = state.design.family, part if sample.n_rows > _NOISE_ROWS else sample
+    if is_irregular := family.by_time or family.by_level or (state.design.trust < 1).any():
+        near = _with_noise_of(near, for_noise, scaling, changing_noise)
+    if has_part or is_irregular:
+        near, ratio = _converged(near, part, scaling, ratio) or (near, ratio)
+    if is_irregular:
+        near = _with_noise_of(near, for_noise, scaling, changing_noise)
     if found := _converged(near, sample, scaling, ratio):
         return search.polished(found[0])
     # The subsample tells too little to stand for the rest, as it can with two visits each.
-    rows, trust = weighed(latent_model(state), scaling.apply(sample))
-    design = replace(state.design, sample=rows, trust=trust)
-    return search.best_model(
-        tuned(design, state.covariance, None, state.steps).optimised(ROUGH), changing_noise
-    )
+    whole = tuned(_on(state, scaling.apply(sample)), state.covariance, None, state.steps)
+    return search.best_model(whole.optimised(ROUGH), changing_noise)
+
+
+def _on(state: State, rows: Sample) -> Design:
+    """The design of other rows, with the weights that this model gives them."""
+    rows, trust = weighed(latent_model(state), rows)
+    return replace(state.design, sample=rows, trust=trust, remainder=None)
+
+
+def _with_noise_of(state: State, sample: Sample, scaling: Scaling, changing_noise: bool) -> State:
+    """With the noise's changes and its gross errors described again, from a larger `sample`."""
+    wide = state.moved(state.covariance, design=_on(state, scaling.apply(sample)))
+    wide = (changing_noise and noise.with_noise_by_time(wide)) or wide
+    wide = noise.with_gross_errors(wide)[0]
+    wide = (changing_noise and noise.with_noise_by_level(wide)) or wide
+    return state.moved(wide.covariance, design=_on(wide, state.design.sample))
 
 
 def _converged(state: State, sample: Sample, scaling: Scaling, ratio: float) -> tuple[State, float] | None:
