@@ -36,6 +36,13 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and bool(np.isfinite(float(value)))
 
 
+def flag(name: str, value: Any) -> bool:
+    """Return `value` if it is True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
 def count(name: str, value: Any, least: int, most: int | None = None) -> int:
     """Return `value` if it is an integer from `least` to `most`."""
     if not is_count(value) or value < least:

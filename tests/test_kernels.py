@@ -208,3 +208,21 @@ def test_cubic_splines_match_scipys(kind):
     )
     np.testing.assert_allclose(Spline(basis, table)(times), basis.design(times) @ table, atol=1e-12)
     assert np.isnan(Spline(basis, table)(np.array([np.nan]))).all()
+
+
+def test_run_sums_and_row_products():
+    rng, starts, chosen = np.random.default_rng(0), np.array([0, 2, 2, 5]), np.array([4, 0, 0, 3, 1])
+    rows, vectors = rng.normal(size=(5, 3)), rng.normal(size=(3, 3))
+    close(_loops.run_sums(rows, chosen, starts), [rows[[4, 0]].sum(0), np.zeros(3), rows[[0, 3, 1]].sum(0)])
+    close(_subjects.row_products(rows, vectors, starts), (rows * vectors[[0, 0, 2, 2, 2]]).sum(axis=1))
+
+
+def test_log_densities():
+    rng, which, sizes = np.random.default_rng(0), np.array([1, 0, 1]), np.array([0.5, 2, -50])
+    roots, values = rng.normal(size=(3, 4, 4)), rng.normal(size=(2, 4))
+    shapes = roots @ roots.swapaxes(1, 2)
+    found = _loops.log_densities(shapes, which, sizes, shapes[2], values)
+    for k in range(2):
+        expected = stats.multivariate_normal(cov=sizes[k] * shapes[which[k]] + shapes[2]).logpdf(values).sum()
+        close(found[k], expected + 4 * np.log(2 * np.pi), 1e-8)
+    assert found[2] == -np.inf

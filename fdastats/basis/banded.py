@@ -57,9 +57,8 @@ class BandedPenalty:
         if stop - start == len(self.root):
             return self.root
         rows = slice(*np.searchsorted(self.first, [start, stop - self.basis.order + 1]))
-        return _banded.reduce_rows(self.first[rows] - start, self.rows[rows], stop - start, self.basis.order)[
-            0
-        ]
+        first = self.first[rows] - start
+        return _banded.reduce_rows(first, self.rows[rows], stop - start, self.basis.order)[0]
 
 
 class Banded:
@@ -140,10 +139,8 @@ class _Design:
         return factor[0], solution[0]
 
     def variances(self, lam: Floats, curves: slice, design: Any) -> Floats:
-        lower, seen = (
-            self.solved(lam, slice(0))[0].T,
-            _as_matrix(self.factor),
-        )  # LAPACK's layout of the transpose
+        lower = self.solved(lam, slice(0))[0].T  # LAPACK's layout of the transpose
+        seen = _as_matrix(self.factor)
         variances, step = np.empty((2, 1, design.shape[0])), 1 + _CELLS // lower.shape[1]
         for rows in (slice(k, k + step) for k in range(0, design.shape[0], step)):
             wanted = dense(design[rows]).T

@@ -153,6 +153,10 @@ class Sample:
         """Repeat each subject's entry once for each of its visits."""
         return np.repeat(by_subject, self.visits, axis=0)
 
+    def subject_of(self, rows: Any) -> Any:
+        """The subject who owns each of these rows."""
+        return np.searchsorted(self.starts, rows, "right") - 1
+
     def per_subject(self, by_row: Floats) -> Floats:
         """Add up the rows of each subject; every subject must have one."""
         return np.add.reduceat(by_row, self.starts[:-1], axis=0)

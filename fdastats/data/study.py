@@ -126,9 +126,7 @@ def _with_effective_weights(study: Study) -> Sample:
     units = sample.of_level(1, sample.weights)
     rows = sample.per_cluster(sample.visits)
     if (differs := ~np.isclose(units.repeat(rows), sample.row_weights, rtol=1e-6, atol=0)).any():
-        label = study.labels.get_level_values(0)[
-            np.searchsorted(sample.starts, differs.argmax(), "right") - 1
-        ]
+        label = study.labels.get_level_values(0)[sample.subject_of(differs.argmax())]
         raise ValueError(
             f"sampling_weights differ between the rows of subject {label}. Give each subject one weight; for the "
             "precision of single readings, use var_weights."

@@ -233,10 +233,8 @@ class Choice:
         shortlist = np.argsort(-np.round(first[:-1] + log_prior, 6), kind="stable")[:_SHORTLIST]
         which, sizes = np.tile(shortlist, len(_SIZES)), _SIZES.repeat(len(shortlist))
         logs = log_likelihoods(which, sizes) + log_prior[which]
-        best, evidence = (
-            np.argmax(logs > logs.max() - 1e-3),
-            float(np.logaddexp.reduce(logs)),
-        )  # a tie takes the smallest
+        best = np.argmax(logs > logs.max() - 1e-3)  # a tie takes the smallest
+        evidence = float(np.logaddexp.reduce(logs))
         root = Cholesky.of(square * sizes[best] * shapes[which[best]] + shared).lower
         return cls(
             Prior(root, float(logs[best] - log_prior[which[best]] - evidence)), evidence, evidence - first[-1]

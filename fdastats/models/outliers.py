@@ -14,7 +14,7 @@ from fdastats.data.study import Study
 def warn_of_gross_errors(sample: Sample, labels: pd.Index, rows: Ints, stacklevel: int) -> None:
     """For `rows` of new visits, which no result lists."""
     if len(rows):
-        label = labels[np.searchsorted(sample.starts, rows[:1], "right") - 1].tolist()[0]
+        label = labels[sample.subject_of(rows[:1])].tolist()[0]
         which = "" if "responses" in sample.extra else f" {sample.value[rows[0]]:g}"
         warnings.warn(
             f"{len(rows):,} reading(s) were taken for gross errors and set aside, such as subject {label!r}'s"
@@ -30,7 +30,7 @@ def outlier_table(
     sample = study.sample
     position = study.series(np.arange(sample.n_rows))
     position = position[np.isin(position, rows)]
-    labels = study.labels[np.searchsorted(sample.starts, rows, side="right") - 1]
+    labels = study.labels[sample.subject_of(rows)]
     columns = {
         **dict(zip(["subject", "day"], map(labels.get_level_values, range(labels.nlevels)))),
         "time": axis.unit_times(sample.time[rows]),

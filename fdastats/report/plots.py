@@ -36,10 +36,10 @@ def band(ax: Any, limits: pd.DataFrame, shade: Any = BLUE, alpha: float = 0.2) -
     return ax.plot(x, limits["estimate"].to_numpy(), color=shade)[0], fill
 
 
-def bands(ax: Any, limits: Mapping[Any, pd.DataFrame], labelled: bool = True) -> None:
+def bands(ax: Any, limits: Mapping[Any, pd.DataFrame]) -> None:
     """Several curves with bands, and a legend if they are few."""
     lines = [band(ax, frame, colour(k), 0.15)[0] for k, frame in enumerate(limits.values())]
-    if labelled and 0 < len(lines) <= 8:
+    if 0 < len(lines) <= 8:
         legend(ax, lines, list(limits), above=True)
 
 

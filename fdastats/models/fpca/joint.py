@@ -259,9 +259,9 @@ class JointResults(FittedResults):
         exog, observed, which
             As in `FPCAResults.get_prediction`.
         """
-        found = prediction.predicted(self._fit, self._fit.responses, exog, observed, which, with_limits=True)[
-            1
-        ]
+        _, found = prediction.predicted(
+            self._fit, self._fit.responses, exog, observed, which, with_limits=True
+        )
         return dict(zip(self.responses, found))
 
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fdastats._options import one_of
+from fdastats._options import flag, one_of
 from fdastats._runtime import threads
 from fdastats.basis.kernels import Kernel
 from fdastats.components.estimate import Options
@@ -270,8 +270,8 @@ class FPCA(CurveModel):
             raise ValueError(f"The local-linear method has no {extras[0]}. Use the default fit().")
         local = _LOCAL_DEFAULTS | local
         for name, switch in {"center": center, "robust": robust, "standardize": standardize}.items():
-            if not isinstance(switch, bool | np.bool_ | None):
-                raise ValueError(f"{name} must be True or False, not {switch!r}.")
+            if switch is not None:
+                flag(name, switch)
         changing_noise = one_of("noise", "auto" if noise is None else noise, ["auto", "constant"]) == "auto"
         study, axis = self._data("Fitting"), self._reader.axis
         chosen_kernel = Kernel.named(local["kernel"])

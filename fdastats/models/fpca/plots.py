@@ -251,8 +251,6 @@ def plot_scores(
 ) -> Any:
     """The scores of component `x` against those of `y` (PC2), or a histogram if there is only one.
 
-    `by`, a Series of each subject's group, colours them.
-
     Parameters
     ----------
     ax : Axes, optional
@@ -260,7 +258,7 @@ def plot_scores(
         A component's name or number.
     y : str or int, optional
     by : Series, optional
-        Each subject's group.
+        Each subject's group, which sets its colour.
     """
     ax = canvas.axes(ax)
     if not self.n_components:

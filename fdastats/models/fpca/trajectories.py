@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from fdastats._options import count, level, table_fits
+from fdastats._options import count, table_fits
 from fdastats._runtime import threads
 from fdastats._types import Floats
 from fdastats.basis.curves import Curves
@@ -15,6 +14,7 @@ from fdastats.basis.splines import BSpline, interpolant
 from fdastats.data.columns import positions_of
 from fdastats.data.frames import as_frame
 from fdastats.models.fpca.fit import Fit
+from fdastats.report.limits import symmetric_limits
 
 if TYPE_CHECKING:
     from fdastats.models.fpca.results import FPCAResults
@@ -99,11 +99,8 @@ def curve_bands(
         variances = fit.errors.of_derivatives(
             unit % 1 if axis.cyclic else unit.clip(0, 1), derivative, scores, covariances
         )
-    margin = (
-        stats.t.isf(level(alpha) / 2, self.df_resid) * np.sqrt(variances).ravel() / axis.length**derivative
-    )
-    estimate = curves.stack(future_stack=True)
-    return pd.DataFrame({"estimate": estimate, "lower": estimate - margin, "upper": estimate + margin})
+    se = np.sqrt(variances).ravel() / axis.length**derivative
+    return symmetric_limits(curves.stack(future_stack=True), se, self.df_resid, alpha)
 
 
 def inverse_transform(

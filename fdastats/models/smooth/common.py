@@ -30,12 +30,8 @@ class SmoothedCurves(storage.Saved, Results):
 
     def __init__(self, model: CurveModel, params: Any, labels: pd.Index, n_jobs: int | None) -> None:
         super().__init__(model._for_results([]), params)
-        self._reader, self._axis, self._labels, self._n_jobs = (
-            model._reader,
-            model._reader.axis,
-            labels,
-            n_jobs,
-        )
+        self._reader, self._axis = model._reader, model._reader.axis
+        self._labels, self._n_jobs = labels, n_jobs
 
     @classmethod
     def _restored(cls, computed: dict[str, Any], **parts: Any) -> Self:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fdastats._options import count, is_number, one_of
+from fdastats._options import count, flag, is_number, one_of
 from fdastats._runtime import threads
 from fdastats._types import Floats
 from fdastats.basis.bandwidth import Bandwidth
@@ -93,8 +93,6 @@ class Smooth(CurveModel):
         eval_env: Any = None,
     ) -> Self:
         """Make the model from ``"value ~ curve(time, subject)"``, or ``"value ~ curve(time)"`` for one series.
-
-        `subset` and `eval_env` are as in `FPCA.from_formula`, and the rest as in `Smooth`.
 
         Parameters
         ----------
@@ -292,14 +290,8 @@ class Smooth(CurveModel):
         return LocalSmoothResults(self, setup, replace(smoother, h=choice.value), choice, n_jobs)
 
 
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
 def _screened(setup: Setup, sample: Sample, robust: Any) -> Setup:
-    return setup.screened(sample) if _flag("robust", robust) else replace(setup, screen=None, outliers=None)
+    return setup.screened(sample) if flag("robust", robust) else replace(setup, screen=None, outliers=None)
 
 
 def _smoothable(basis: Basis) -> bool:
@@ -307,7 +299,7 @@ def _smoothable(basis: Basis) -> bool:
 
 
 def _read_tuning(lam: Any, df: Any, per_curve: Any, labels: pd.Index, penalised: bool) -> Tuning:
-    per_curve = _flag("per_curve", per_curve)
+    per_curve = flag("per_curve", per_curve)
     if df is not None:
         if lam is not None or not is_number(df):
             raise ValueError("Give either lam or a number df, not both.")
