@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 from functools import partial
 
 import matplotlib.pyplot as plt
@@ -73,9 +74,10 @@ def fpca_times(data, kind):
     def fit():
         return fdastats.FPCA.from_formula(formula, data, **of_model).fit(**of_fit)
 
-    times = {"fit": seconds(fit, repeats)}
+    times, fitted = {"fit": seconds(fit, repeats)}, fit()
     for name, use in (USES | OF_ONE_RESPONSE).items():
-        res = fit().response("value") if kind == "joint" and name in OF_ONE_RESPONSE else fit()
+        res = type(fitted)(fitted.model, replace(fitted._fit, estimate=replace(fitted._fit.estimate)))
+        res = res.response("value") if name in OF_ONE_RESPONSE else res
         try:
             times[name] = seconds(partial(use, res, data), 1)
         except ValueError:  # this kind of fit refuses it

@@ -1,8 +1,8 @@
 """Large samples: time beside one grouped pass over the table, memory, growth and threads.
 
-python benchmarks/scale.py [registry] [growth] [likelihood]
+python benchmarks/scale.py [registry] [growth] [likelihood] [dense]
 
-`registry` and `growth` time the local-linear method, and `likelihood` the default fit.
+`registry` and `growth` time the local-linear method, and the others the default fit.
 """
 
 import sys
@@ -76,18 +76,40 @@ def growth():
     show("Local-linear: more visits", tenfold([(1000, 10**k) for k in range(1, 5)], 3, "local-linear"))
 
 
+def spectra(rng):
+    """100 mixtures of nine substances with narrow peaks, at 500 wavelengths and with next to no noise."""
+    wavelength = np.linspace(0, 1, 500)[:, None, None]
+    centres, widths = rng.uniform(0.03, 0.97, (9, 4)), rng.uniform(0.006, 0.024, (9, 4))
+    substances = np.exp(-(((wavelength - centres) / widths) ** 2)).sum(axis=2) * np.geomspace(1, 0.01, 9)
+    return rng.normal(rng.uniform(size=(100, 9)) @ substances.T, 1e-3)
+
+
+def dense():
+    rng, rows = np.random.default_rng(0), {}
+    walks = rng.normal(rng.normal(size=(3000, 200)).cumsum(axis=1) / np.sqrt(200), 0.1)
+    tables = {"100 precise spectra of 500 points": spectra(rng), "3,000 random walks of 200 points": walks}
+    tables["300 of those, a fifth missing"] = np.where(
+        rng.uniform(size=(300, 200)) < 0.2, np.nan, walks[:300]
+    )
+    for name, values in tables.items():
+        own = seconds(lambda values=values: fdastats.FPCA.from_wide(pd.DataFrame(values)).fit(), 1)
+        svd = seconds(partial(np.linalg.svd, np.nan_to_num(values), full_matrices=False), 5)
+        rows[name] = {"fit (s)": own, "fit / SVD": own / svd}
+    show("The default fit on dense curves with many components", pd.DataFrame(rows).T, ",.1f")
+
+
 def likelihood():
     tables = {
         "1,000,000 x 8": (1_000_000, 8),
         "10,000 x 1,440": (10_000, 1440, True),
         "the same, 20% missing": (10_000, 1440, True, 0.2),
     }
-    rows = {name: measure(table(*shape), "likelihood", 1) for name, shape in tables.items()}
+    rows = {name: measure(table(*shape), "likelihood", 2) for name, shape in tables.items()}
     show("The default fit, from the formula to the scores", pd.DataFrame(rows).T)
-    show("Likelihood: more subjects", tenfold([(10**k, 8) for k in range(2, 6)], 1, "likelihood"))
+    show("Likelihood: more subjects", tenfold([(10**k, 8) for k in range(2, 6)], 2, "likelihood"))
 
 
 if __name__ == "__main__":
-    for part in (registry, growth, likelihood):
+    for part in (registry, growth, likelihood, dense):
         if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
             part()
