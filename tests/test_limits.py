@@ -89,3 +89,12 @@ def test_random_small_designs_are_finite_or_refused(path):
     seeds = range(18, 42) if path in STRUCTURES else range(40)
     outcomes = [outcome((path, seed))["outcome"] for seed in seeds]
     assert not any("FAILED" in result for result in outcomes) and outcomes.count("finite") > len(seeds) / 2
+
+
+@pytest.mark.parametrize(
+    "task",
+    [("periodic", 697), ("nested", 729), ("varying", 825)],
+    ids=["sums that lose their digits", "days with no noise", "effects that explain every value"],
+)
+def test_degenerate_designs_have_finite_results(task):
+    assert outcome(task)["outcome"].startswith("finite")

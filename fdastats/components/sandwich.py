@@ -44,7 +44,7 @@ class Sandwich:
 
         The scores of the regression's first columns must be the subjects' influences on the effects.
         """
-        scale = np.sqrt(np.maximum(np.diag(total), 1e-300))
+        scale = np.sqrt(np.abs(np.diag(total)) + 1e-300)
         values, vectors = np.linalg.eigh(total / scale / scale[:, None])
         white = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10]) / scale[:, None]
         size, to_effects = len(modelled), (total @ white)[: len(modelled)]

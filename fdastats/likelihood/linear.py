@@ -23,7 +23,7 @@ class Cholesky:
             if rows is not None and len(rows):
                 raised = blas.dsyrk(1, rows.T, 1, raised, lower=True, overwrite_c=True)
             diagonal = np.einsum("ii->i", raised)
-            diagonal[:] = np.maximum(diagonal, 1e-200) * (1 + ridge)
+            diagonal[:] = np.maximum(np.abs(diagonal), 1e-200) * (1 + ridge)
             lower, failed = lapack.dpotrf(raised, lower=True, overwrite_a=True)
             if not failed or ridge > 1e200:
                 return cls(lower)

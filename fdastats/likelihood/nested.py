@@ -93,6 +93,9 @@ class Nested(Eliminated):
         given = super()._precision() + _ROUNDING * self.sums.total / self.covariance.sigma2
         return given - np.array([squared(half * own) for half, own in zip(self.halves, weights)])
 
+    def precisions(self) -> Floats:
+        return super().precisions() + _ROUNDING / self.covariance.sigma2 * self.sums.gram
+
     def information(self, covariance: Covariance) -> Floats:
         """From blocks of Z' V^-1 Z under the whole model: a cluster's; a day's own; and its sum with the other days."""
         (half, total), given = self.halves, self.precisions()

@@ -77,6 +77,8 @@ class LocalEstimate(Estimate):
 
 def obstacle(sample: Sample) -> str | None:
     """Why the estimator does not exist for this sample, if it does not: it needs pairs far apart in time."""
+    if np.ptp(sample.value) == 0:
+        return "The values do not vary."
     if (span := sample.longest_span) >= 0.5 - 1e-9:
         return None
     return (

@@ -252,18 +252,16 @@ class Fit:
         study, options = self.visits("local_linear"), replace(self.options, n_components=None)
         if self.counts or self.reader.formula.sampling or self.reader.formula.outcomes[0].given:
             return "It is for a Gaussian response without weights."
-        if obstacle := local_linear.obstacle(study.sample):
+        rows, model = study.sample, self.estimate.model
+        if is_bare := model.varying or self.reader.formula.day:
+            value = rows.value - model.fixed.offsets(rows.time, rows.covariates - model.covariate_means)
+            rows = replace(rows, value=value, covariates=rows.covariates[:, :0], clusters=None)
+        if obstacle := local_linear.obstacle(rows):
             return obstacle
         with threads(self.n_jobs):
-            if (model := self.estimate.model).varying or self.reader.formula.day:
-                rows = study.sample
-                value = rows.value - model.fixed.offsets(rows.time, rows.covariates - model.covariate_means)
-                return local_linear.fit(
-                    replace(rows, value=value, covariates=rows.covariates[:, :0], clusters=None),
-                    options,
-                    local_linear.Smoothing(),
-                )
-            estimate = local_linear.fit(study.sample, options, local_linear.Smoothing())
+            estimate = local_linear.fit(rows, options, local_linear.Smoothing())
+            if is_bare:
+                return estimate
             return Fit.of(self.reader, study, options, estimate, options.grid and self.times, self.n_jobs)
 
     def curves_at(self, time: Floats, covariates: Floats, subject: Any, scores: Scores) -> Floats:
