@@ -93,8 +93,13 @@ def test_random_small_designs_are_finite_or_refused(path):
 
 @pytest.mark.parametrize(
     "task",
-    [("periodic", 697), ("nested", 729), ("varying", 825)],
-    ids=["sums that lose their digits", "days with no noise", "effects that explain every value"],
+    [("periodic", 697), ("nested", 729), ("varying", 825), ("nested", 1594)],
+    ids=[
+        "sums that lose their digits",
+        "days with no noise",
+        "effects that explain every value",
+        "an empty level",
+    ],
 )
 def test_degenerate_designs_have_finite_results(task):
     assert outcome(task)["outcome"].startswith("finite")

@@ -219,7 +219,8 @@ class Choice:
         information and a prior each have a column of `score`.
         """
         shapes, log_prior = _family(basis, seen.tobytes())
-        square = max(square, 1e-3 * len(score) / np.trace(information))
+        # A function that has all but vanished gets a size that could just show, within the values' own.
+        square = max(square, 1 / max(1e3 * np.trace(information) / len(score), 1))
         # The unpenalised estimate carries the same information, with errors that are kept finite.
         values, vectors = np.linalg.eigh(information)
         errors = vectors / np.maximum(values, 1 / (_UNSEEN * square)) @ vectors.T
