@@ -77,7 +77,7 @@ def fpca_times(data, kind):
     times, fitted = {"fit": seconds(fit, repeats)}, fit()
     for name, use in (USES | OF_ONE_RESPONSE).items():
         res = type(fitted)(fitted.model, replace(fitted._fit, estimate=replace(fitted._fit.estimate)))
-        res = res.response("value") if name in OF_ONE_RESPONSE else res
+        res = res.response(formula.split()[0]) if name in OF_ONE_RESPONSE else res
         try:
             times[name] = seconds(partial(use, res, data), 1)
         except ValueError:  # this kind of fit refuses it
