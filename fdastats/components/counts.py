@@ -23,6 +23,7 @@ _REACH = 2.0  # of one sweep, on the link's scale
 _LEAST_PRECISION, _FURTHEST = 1e-5, 100  # of a working value, and its distance from the curve
 _JITTER = 1e-6  # a variance on the link's scale: counts beyond a million would leave the sums no digits
 _MOST_SWEEPS, _SETTLED = 100, 1e-4  # the largest change of a posterior mean, in standard deviations
+_LEAST_STEP, _MOST_RATIO = 0.1, 0.3  # a damped step stays above the first, and the second bounds its regrowth
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _WEIGHTS /= _WEIGHTS.sum()
 _SCORE_NODES, _SCORE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
@@ -150,7 +151,7 @@ class Counts(Gaussian):
             if not len(at):
                 break
             ratio = np.add.reduceat(moves * last, units[:-1]) / np.add.reduceat(last**2 + 1e-300, units[:-1])
-            step = (step / (1 - ratio.clip(max=0.3))).clip(0.1, 1)
+            step = (step / (1 - ratio.clip(max=_MOST_RATIO))).clip(_LEAST_STEP, 1)
             cavity = (rows.value - residuals)[at], variance[at]
             rows = rows.with_rows(at, self.with_sites(rows.only(at)[0], *cavity, step.repeat(sizes)[at]))
         return readings

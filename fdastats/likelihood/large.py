@@ -68,7 +68,8 @@ def extended(state: State, sample: Sample, scaling: Scaling, changing_noise: boo
     n, near, ratio = sample.level_sizes[-1], replace(state, missed=0.0), 1.0
     has_part = n > _MUCH * _PART * state.design.sample.level_sizes[-1]
     part = _spread(sample, n // _PART) if has_part else sample
-    family, for_noise = state.design.family, part if sample.n_rows > _NOISE_ROWS else sample
+    family = state.design.family
+    for_noise = part if sample.n_rows > _NOISE_ROWS else sample
     if is_irregular := family.by_time or family.by_level or (state.design.trust < 1).any():
         near = _with_noise_of(near, for_noise, scaling, changing_noise)
     if has_part or is_irregular:
