@@ -11,10 +11,11 @@ from fdastats.basis import _banded
 from fdastats.basis.kernels import Kernel
 from fdastats.basis.splines import BSpline, CyclicSpline
 from fdastats.components import _subjects, posterior
+from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.data.sample import Sample
 from fdastats.likelihood import _loops
-from fdastats.likelihood.design import SparseRows
+from fdastats.likelihood.sparse_rows import SparseRows
 from fdastats.local_linear import binning
 from support import KERNELS, close
 
@@ -111,6 +112,17 @@ def test_subject_loops(sample, size):
     gram = np.array([left[run].T @ left[run] for run in runs])
     root = np.linalg.inv(np.linalg.cholesky(np.eye(size) + gram))
     close(_subjects.inverse_factors(gram), root, 1e-12)
+    which, weights = rng.integers(len(root), size=len(root)), rng.uniform(size=sample.n_rows)
+    for width in (1, 3):
+        columns = rng.normal(size=(len(root), size, width))
+        close(
+            _subjects.products(root.swapaxes(1, 2), which, columns),
+            root.swapaxes(1, 2)[which] @ columns,
+            1e-12,
+        )
+    both = np.column_stack([left, right[:, 0]])
+    squares = [both[run].T * weights[run] @ both[run] for run in runs]
+    close(_subjects.weighted_squares(left, right[:, 0], weights, starts), squares, 1e-12)
     variances = [np.diag(left[run] @ r.T @ r @ left[run].T) for run, r in zip(runs, root)]
     close(_subjects.row_variances(left, root, starts), np.concatenate(variances), 1e-12)
 
@@ -142,7 +154,7 @@ def test_the_posterior_is_the_same_by_loops_and_by_lapack(size, counts):
 def test_scale_scores_are_the_derivatives_of_the_log_likelihood(sample, rank):
     rng, scale, step = np.random.default_rng(5), 0.3, 1e-3
     loadings, variances = rng.normal(0, 0.3, (sample.n_rows, 45)), rng.uniform(0.5, 2, sample.n_rows)
-    sums = posterior.SubjectSums.weighted(loadings, sample, variances, np.ones(sample.n_rows))
+    sums = Readings(sample, sample.value, loadings, 0, variances, np.ones(sample.n_rows)).sums
     expected = []
     for first, stop in pairwise(sample.starts):
         f, noise = loadings[first:stop, :rank], scale * np.diag(variances[first:stop])

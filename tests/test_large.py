@@ -38,9 +38,9 @@ def population(eigenvalues=(2, 0.5, 0)):
 )
 def test_the_estimates_are_those_of_every_row(formula, options, monkeypatch):
     model = FPCA.from_formula(formula, population(), **options)
-    assert large.subsample(model._study.sample).n_subjects < 500
+    assert large.stages(model._study.sample)[0].n_subjects < 500
     res = model.fit()
-    monkeypatch.setattr(large, "subsample", lambda sample: sample)
+    monkeypatch.setattr(large, "stages", lambda sample: [sample])
     whole = model.fit()
     shared = res.params.index.intersection(whole.params.index)
     assert ((res.params - whole.params)[shared].abs() < 0.7 * whole.bse[shared]).all()
@@ -51,7 +51,7 @@ def test_a_component_that_only_the_whole_study_shows_is_found(monkeypatch):
     data = population((2, 0.5, 0.025))
     assert FPCA.from_formula(FORMULA, data[data["subject"] < 300]).fit().n_components == 2
     res = FPCA.from_formula(FORMULA, data).fit()
-    monkeypatch.setattr(large, "subsample", lambda sample: sample)
+    monkeypatch.setattr(large, "stages", lambda sample: [sample])
     assert res.n_components == 3 and res.llf > FPCA.from_formula(FORMULA, data).fit().llf - 4
 
 

@@ -10,6 +10,7 @@ from scipy import stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from fdastats.basis import BSpline
+from fdastats.basis.splines import CyclicSpline
 from fdastats.components import family
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Spline
@@ -19,6 +20,7 @@ from fdastats.likelihood.covariance import Covariance, Loadings, Noise, Serial
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.priors import serial_kernels
 from fdastats.likelihood.restricted import Marginal, Restricted
+from fdastats.likelihood.sums import RowSums
 from support import FORMULA, close, fit, on_times, paper, study, subject_model
 
 
@@ -67,6 +69,27 @@ def test_the_restricted_likelihood_and_its_derivatives_match_their_definitions(s
         for s in steps
     ]
     close(found.derivatives.information, [[np.trace(a @ b) / 2 for a in slopes] for b in slopes], 1e-6)
+
+
+@pytest.mark.parametrize("kind", [BSpline, CyclicSpline])
+def test_sums_that_are_left_as_rows_give_what_their_matrices_do(kind):
+    rng, basis = np.random.default_rng(0), kind(breaks=np.linspace(0, 1, 7).tolist())
+    codes, size = rng.integers(20, size=60), len(basis)
+    weights = rng.uniform(0.5, 2, 20)[codes]
+    codes = np.unique(codes, return_inverse=True)[1]
+    columns = rng.uniform(size=60), rng.normal(size=60), rng.normal(size=(60, 2))
+    sample = Sample.from_rows(*columns, codes, codes.max() + 1, sampling=weights)[0]
+    nothing = Serial(np.empty(0), (), np.empty((0, size, size)))
+    at, found = Covariance(Loadings(rng.normal(size=(2, size))), nothing, Noise(np.array([0.5]), 0)), []
+    for as_rows in (True, False):
+        design = Design(sample, basis, basis, Gaussian(1.0), np.ones(60), varying=(1,))
+        (piece,) = design.pieces
+        assert isinstance(piece.kept, RowSums)
+        piece.is_sparse = as_rows
+        likelihood = Restricted(Marginal(design, at), np.eye(2 * size))
+        slopes = likelihood.derivatives
+        found.append(np.r_[likelihood.value, likelihood.fixed, slopes.gradient, slopes.information.ravel()])
+    close(*found)
 
 
 def test_a_random_level_agrees_with_the_mixed_model_by_reml():

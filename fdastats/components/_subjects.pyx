@@ -21,6 +21,52 @@ def cross_products(const double[:, ::1] left, const double[:, ::1] right, const 
     return out_array
 
 
+def weighted_squares(const double[:, ::1] rows, const double[:] last, const double[:] weights,
+                     const Py_ssize_t[::1] starts):
+    """Each subject's A'WA, where A is the `rows` and a `last` column."""
+    cdef Py_ssize_t size = rows.shape[1], i, row, a, b
+    out_array = np.zeros((starts.shape[0] - 1, size + 1, size + 1))
+    cdef double[:, :, ::1] out = out_array
+    cdef double x
+    with nogil:
+        for i in range(starts.shape[0] - 1):
+            for row in range(starts[i], starts[i + 1]):
+                for a in range(size):
+                    x = weights[row] * rows[row, a]
+                    for b in range(a + 1):
+                        out[i, a, b] += x * rows[row, b]
+                    out[i, size, a] += x * last[row]
+                out[i, size, size] += weights[row] * last[row] * last[row]
+            for a in range(size + 1):
+                for b in range(a):
+                    out[i, b, a] = out[i, a, b]
+    return out_array
+
+
+def products(const double[:, :, :] left, const Py_ssize_t[::1] which, const double[:, :, ::1] right):
+    """left[which[i]] times right[i]."""
+    out_array = np.zeros((right.shape[0], left.shape[1], right.shape[2]))
+    cdef double[:, :, ::1] out = out_array
+    cdef Py_ssize_t i, own, a, b, c, width = right.shape[2]
+    cdef double x
+    with nogil:
+        for i in range(right.shape[0]):
+            own = which[i]
+            for a in range(left.shape[1]):
+                if width == 1:
+                    x = 0
+                    for b in range(left.shape[2]):
+                        x += left[own, a, b] * right[i, b, 0]
+                    out[i, a, 0] = x
+                    continue
+                for b in range(left.shape[2]):
+                    x = left[own, a, b]
+                    if x != 0:  # half of a Cholesky factor is
+                        for c in range(width):
+                            out[i, a, c] += x * right[i, b, c]
+    return out_array
+
+
 def inverse_factors(const double[:, :, ::1] gram):
     """The inverse of the lower Cholesky factor of I + gram, for each positive semi-definite gram."""
     cdef Py_ssize_t size = gram.shape[1], i, a, b, c

@@ -26,7 +26,7 @@ class Checks:
     @classmethod
     def of(cls, model: LatentModel, sample: Sample) -> "Checks":
         def of_run(readings: Readings) -> tuple[Floats, ...]:
-            posterior = readings.sums.posterior()
+            posterior = readings.posterior
             distance = readings.sums.squares - (posterior.portion(posterior.whitened) ** 2).sum(axis=(1, 2))
             distance = readings.rows.per_cluster(distance)
             residuals, spread = readings.left_out

@@ -163,7 +163,7 @@ class Counts(Gaussian):
         posterior is the Gaussian one times each reading's likelihood over its site (Cseke and Heskes).
         """
         rows = readings.rows
-        posterior = readings.sums.posterior()
+        posterior = readings.posterior
         precision, counts = (readings.rows.extra[x] for x in ("precision", "counts"))
         curve, variance = posterior.at_rows(readings.loadings, rows.starts)
         covariance = posterior.covariance @ direction

@@ -153,7 +153,9 @@ class Estimate:
 
         def of_run(readings: Readings) -> SubjectSums:
             rows = readings.rows
-            return SubjectSums.weighted(leading(rows.time), rows, family.variances(rows), readings.trust)
+            return replace(
+                readings, loadings=leading(rows.time), variances=family.variances(rows), shared=0
+            ).sums
 
         sums = self.model.over(sample, of_run)
         return np.array(

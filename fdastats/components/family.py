@@ -49,13 +49,31 @@ class Readings:
         return self.values - self.rows.value
 
     @cached
+    def _products(self) -> SubjectSums:
+        return SubjectSums.of(self.loadings, self.rows.value, self.rows.starts, self.trust / self.variances)
+
+    @cached
+    def posterior(self) -> Posterior:
+        return Posterior.nested(self._products.gram, self._products.cross, self.rows.clusters, self.shared)
+
+    @cached
     def sums(self) -> SubjectSums:
-        return SubjectSums.weighted(self.loadings, self.rows, self.variances, self.trust, self.shared)
+        """With each reading counted `trust` times."""
+        rows = self.rows
+        logs = self.trust * np.log(self.variances) - 2 * column_of(rows.extra, "constant")
+        return replace(
+            self._products,
+            counts=rows.per_subject(self.trust),
+            log_variances=rows.per_subject(logs),
+            clusters=rows.clusters,
+            shared=self.shared,
+            weights=rows.weights,
+        )
 
     @cached
     def left_out(self) -> tuple[Floats, Floats]:
         """Each reading's residual from its subject's curve fitted without it, and that curve's variance."""
-        curve, variance = self._by_design() or self.sums.posterior().at_rows(self.loadings, self.rows.starts)
+        curve, variance = self._by_design() or self.posterior.at_rows(self.loadings, self.rows.starts)
         spare = np.maximum(1 - variance * self.trust / self.variances, 1e-10)
         return (self.rows.value - curve) / spare, variance / spare
 
@@ -104,13 +122,17 @@ class Readings:
         rows, most = self.rows, np.maximum(self.rows.visits // 2, 1)
         # Two errors can make a sound reading between them look worst, but they stand out from the population.
         far = gross.trust(np.abs(rows.value) / np.sqrt(self.between + self.variances + gross.step**2)) < 1
-        far &= rows.per_row(rows.per_subject(1.0 * far) <= most)
-        readings = replace(self, trust=self.trust * ~far) if far.any() else self
+        readings = self
+        if far.any():
+            far &= rows.per_row(rows.per_subject(1.0 * far) <= most)
+            readings = replace(self, trust=self.trust * ~far)
         while True:
             (residuals, of_curve), kept = readings.left_out, readings.trust > 0
             sizes = gross.sizes(residuals, readings.variances + of_curve) * kept
+            if not (is_large := gross.trust(sizes) < 1).any():
+                return readings
             room = rows.per_row(most - rows.per_subject(1.0 * ~kept))
-            if not ((gross.trust(sizes) < 1) & (room > 0)).any():
+            if not (is_large & (room > 0)).any():
                 return readings
             # Two residuals of a subject correlate by at most the product of these.
             reach = np.sqrt(of_curve / readings.variances)

@@ -141,6 +141,10 @@ class JointReadings:
     trust: Floats
     constant: float  # what the log-likelihood of counts has beyond that of their working values
 
+    @property
+    def posterior(self) -> Posterior:
+        return self.sums.posterior()
+
 
 @dataclass(frozen=True)
 class JointModel:

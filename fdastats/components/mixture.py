@@ -13,7 +13,7 @@ from scipy import special
 from fdastats._runtime import added, each
 from fdastats._types import Floats, Ints
 from fdastats.components.minimum import minimum
-from fdastats.components.posterior import Posterior
+from fdastats.components.posterior import Posterior, by_design, times
 
 _MOST_DIRECTIONS = 10
 _SEEN = 0.1  # the least share of a score's variance that visits must explain, for it to count
@@ -78,20 +78,22 @@ class Mixture:
     def solved(self, evidence: Evidence) -> tuple[Floats, Floats, Floats, Floats]:
         """By subject: its log-likelihood and its probabilities; the precision of its scores' estimate about a class's
         mean; and that times its distance from each class's."""
-        loaded = evidence.gram @ self.root
-        posterior = Posterior.of(self.root.T @ loaded, (evidence.cross @ self.root)[:, :, None])
-        half = posterior.root @ loaded.swapaxes(1, 2)
-        precision = evidence.gram - half.swapaxes(1, 2) @ half
-        score = evidence.cross - np.einsum("ika,ik->ia", half, posterior.whitened[:, :, 0])
-        applied = (precision.reshape(-1, len(self.root)) @ self.means.T).reshape(*score.shape, -1)
-        logs = np.log(self.shares) + score @ self.means.T - np.einsum("iac,ca->ic", applied, self.means) / 2
-        likelihoods = np.exp(logs - (top := logs.max(axis=1, keepdims=True)))
-        totals = likelihoods.sum(axis=1, keepdims=True)
+        loaded = times(evidence.gram, self.root).swapaxes(1, 2).copy()
+        posterior = Posterior.of(times(loaded, self.root), (evidence.cross @ self.root)[:, :, None])
+        half = by_design(posterior.root, slice(None), loaded)
+        precision = evidence.gram - by_design(half.swapaxes(1, 2), slice(None), half)
+        score = evidence.cross - by_design(half.swapaxes(1, 2), slice(None), posterior.whitened)[:, :, 0]
+        # Classes by subjects, since NumPy is slow along a short last axis.
+        squares = np.einsum("ca,cb->cab", self.means, self.means).reshape(len(self.means), -1)
+        logs = self.means @ score.T - squares @ precision.reshape(len(score), -1).T / 2
+        logs += np.log(self.shares)[:, None]
+        likelihoods = np.exp(logs - (top := logs.max(axis=0)))
+        totals = likelihoods.sum(axis=0)
         return (
-            posterior.log_ratio + (top + np.log(totals))[:, 0],
-            likelihoods / totals,
+            posterior.log_ratio + top + np.log(totals),
+            (likelihoods / totals).T,
             precision,
-            score[:, :, None] - applied,
+            score[:, :, None] - times(precision, self.means.T),
         )
 
     def probabilities(self, evidence: Evidence) -> Floats:
@@ -139,8 +141,8 @@ class Mixture:
     def _slopes(self, evidence: Evidence) -> tuple[Floats, Floats]:
         """By subject: its log-likelihood, and that one's slopes in the shares' logits, the means and the root."""
         logs, probabilities, precision, scores = self.solved(evidence)
-        by_means = (scores * probabilities[:, None]).swapaxes(1, 2)
-        by_root = (scores @ by_means - precision).reshape(-1, len(self.root)) @ self.root
+        by_means = np.multiply(scores.swapaxes(1, 2), probabilities[:, :, None], order="C")
+        by_root = times(by_design(scores, slice(None), by_means) - precision, self.root)
         slopes = probabilities - self.shares, by_means, by_root
         return logs, np.hstack([x.reshape(len(logs), -1) for x in slopes])
 

@@ -5,7 +5,7 @@ precision W. Everything follows from F'WF and F'Wr, so nothing larger than z's c
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
@@ -14,9 +14,10 @@ import numpy as np
 from fdastats._runtime import added, cached, each
 from fdastats._types import Floats, Ints
 from fdastats.components import _subjects
-from fdastats.data.sample import Sample, column_of
 
 _HEAVY = 16_000  # multiplications: from here on, a call to NumPy for each subject or design pays
+_LIGHT = 500  # and below here a plain loop beats even its calls to BLAS
+_NARROW = 5  # columns, up to which it does so for any number of rows
 
 
 def _is_heavy(left: Floats, right: Floats, starts: Ints) -> bool:
@@ -30,8 +31,18 @@ def cross_products(left: Floats, right: Floats, starts: Ints) -> Floats:
     return np.array([left[first:stop].T @ right[first:stop] for first, stop in pairwise(starts)])
 
 
+def times(stack: Floats, matrix: Floats) -> Floats:
+    """Each of a stack of matrices times the one `matrix`, in one call to BLAS."""
+    rows = stack.reshape(len(stack) * stack.shape[1], len(matrix))
+    return (rows @ matrix).reshape(*stack.shape[:2], matrix.shape[1])
+
+
 def by_design(matrices: Floats, design: Ints | slice, right: Floats) -> Floats:
     """Each subject's product of its design's matrix and its own. Large matrices are not copied for each."""
+    if matrices[:1].size * right.shape[2] < _LIGHT:
+        if isinstance(design, slice):
+            design = np.arange(len(right)) if len(matrices) > 1 else np.zeros(len(right), np.intp)
+        return _subjects.products(matrices, design, np.ascontiguousarray(right))
     if isinstance(design, slice) or matrices[:1].size * len(design) <= _HEAVY * len(matrices):
         return matrices[design] @ right
     products = np.empty((len(right), matrices.shape[1], right.shape[2]))
@@ -112,12 +123,12 @@ class Posterior:
     @property
     def log_det(self) -> Floats:
         """Of I + F'WF, by design."""
-        return -2 * self.portion(np.log(np.einsum("ijj->ij", self.root)), 1).sum(axis=1)
+        return -2 * np.einsum("ij->i", self.portion(np.log(np.einsum("ijj->ij", self.root)), 1))
 
     @cached
     def covariance(self) -> Floats:
         """Designs by K by K."""
-        return self.root.swapaxes(1, 2) @ self.root
+        return by_design(self.root.swapaxes(1, 2), slice(None), self.root)
 
     def at_rows(self, loadings: Floats, starts: Ints) -> tuple[Floats, Floats]:
         """The mean and the variance of F z at each row of F."""
@@ -169,29 +180,17 @@ class SubjectSums:
     weights: Floats | float = 1.0
 
     @classmethod
-    def of(cls, loadings: Floats, residuals: Floats, starts: Ints) -> "SubjectSums":
-        """From the rows of F and r, at a noise variance of 1."""
-        rows = np.column_stack([loadings, residuals])
-        sums = cross_products(rows, rows, starts)
-        return cls(sums[:, :-1, :-1], sums[:, :-1, -1:], sums[:, -1, -1], np.diff(starts))
-
-    @classmethod
-    def weighted(
-        cls, loadings: Floats, residuals: Sample, variances: Floats, trust: Floats, shared: int = 0
+    def of(
+        cls, loadings: Floats, residuals: Floats, starts: Ints, precisions: Floats | None = None
     ) -> "SubjectSums":
-        """With these noise variances, and with each reading counted `trust` times."""
-        root = np.sqrt(trust / variances)
-        sums = cls.of(loadings * root[:, None], residuals.value * root, residuals.starts)
-        logs = trust * np.log(variances) - 2 * column_of(residuals.extra, "constant")
-        counts, log_variances = map(residuals.per_subject, (trust, logs))
-        return replace(
-            sums,
-            counts=counts,
-            log_variances=log_variances,
-            clusters=residuals.clusters,
-            shared=shared,
-            weights=residuals.weights,
-        )
+        """From the rows of F and r, and the diagonal of W if that is not 1."""
+        precisions = np.ones(len(residuals)) if precisions is None else precisions
+        if loadings.shape[1] > _NARROW and _is_heavy(loadings, loadings, starts):
+            rows = np.column_stack([loadings, residuals]) * np.sqrt(precisions)[:, None]
+            sums = cross_products(rows, rows, starts)
+        else:
+            sums = _subjects.weighted_squares(np.ascontiguousarray(loadings), residuals, precisions, starts)
+        return cls(sums[:, :-1, :-1], sums[:, :-1, -1:], sums[:, -1, -1], np.diff(starts))
 
     def posterior(self, scale: float = 1.0, rank: int | None = None) -> Posterior:
         return Posterior.nested(

@@ -33,9 +33,7 @@ class Scores:
     @classmethod
     def of(cls, sample: Sample, estimate: Estimate, method: str) -> tuple["Scores", Ints]:
         """Also return the rows that were taken for gross errors."""
-        runs = estimate.model.over(
-            sample, lambda readings: (readings.sums.posterior().mean, readings.trust < 1)
-        )
+        runs = estimate.model.over(sample, lambda readings: (readings.posterior.mean, readings.trust < 1))
         latent, is_gross = map(np.concatenate, zip(*runs))
         if method == "integral" and sample.n_rows:
             return cls(_integral_scores(sample, estimate), latent), np.flatnonzero(is_gross)
@@ -77,7 +75,7 @@ def _integral_scores(sample: Sample, estimate: Estimate) -> Floats:
 def latent_covariances(sample: Sample, model: LatentModel) -> Floats:
     """The covariance of each subject's z given its visits."""
     table_fits("The score covariances", sample.n_subjects, model.rank**2)
-    return np.concatenate(model.over(sample, lambda readings: readings.sums.posterior().covariance))
+    return np.concatenate(model.over(sample, lambda readings: readings.posterior.covariance))
 
 
 def _blocks(count: int, cells: int) -> list[slice]:

@@ -103,7 +103,8 @@ class Expression:
         filled = {n for c in calls if ast.unparse(c.func).rpartition(".")[2] in _FILLERS for n in _names(c)}
         present = np.ones(len(table.index), dtype=bool)
         for name in self.columns:
-            present &= table[name].notna().to_numpy() | (name in filled)
+            if (column := table[name]).hasnans and name not in filled:
+                present &= column.notna().to_numpy()
         return present
 
     def learn(self, table: Table) -> Any:
@@ -126,8 +127,9 @@ class Expression:
 
     def learn_scope(self, table: Table, subjects: Ints) -> None:
         """Set `scope`, by seeing whether parts of the training rows give the values that the whole does."""
-        if self._is_column:
+        if self._is_column or not (present := self.present(table)).any():
             return
+        table, subjects = table.where(present), subjects[present]
         last, whole = subjects.max(), _entries(self._evaluate(table, training=True))
         parts = [("table", part) for part in (subjects == 0, subjects == last, subjects > last // 2)]
         parts += [("subject", np.arange(len(subjects)) % 3 == k) for k in (0, 1)]

@@ -253,7 +253,8 @@ class Sample:
         count = -(-self.n_rows // rows)
         cuts = np.searchsorted(self.starts, np.linspace(0, self.n_rows, count + 1)[1:-1]).tolist()
         if subjects is not None:
-            cuts += range(subjects, self.n_subjects, subjects)
+            for first, stop in pairwise([0, *cuts, self.n_subjects]):
+                cuts += np.linspace(first, stop, -((first - stop) // subjects), False, dtype=int).tolist()
         if self.clusters is not None:
             cuts = self.clusters[np.searchsorted(self.clusters, cuts)].tolist()
         edges = sorted({0, *cuts, self.n_subjects})

@@ -190,8 +190,7 @@ def _read_rows(formula: Formula, given: Table, missing: str, domain: Any) -> tup
         axis = axis.between(first, last)
         _refuse_stray_time(time, axis)
     for expression in formula.expressions:
-        if (present := expression.present(table)).any():
-            expression.learn_scope(table.where(present), codes[present])
+        expression.learn_scope(table, codes)
     sample, order = Sample.from_rows(axis.to_unit(time), value, covariates, codes, len(labels), **extra)
     return Study(sample, labels, table.index, table.rows, order, n_missing, n_outside), Reader(formula, axis)
 

@@ -204,7 +204,7 @@ def _spread(problem: Problem, model: JointModel, kept: float) -> tuple[JointMode
     means; and first the model whose means hold what centring took."""
 
     def of_run(readings: JointReadings) -> tuple[list[Floats], Floats]:
-        posterior = readings.sums.posterior()
+        posterior = readings.posterior
         roots = (posterior.root * np.sqrt(np.reshape(readings.sums.weights, (-1, 1, 1)))).reshape(
             -1, max(model.rank, 1)
         )[:, : model.rank]

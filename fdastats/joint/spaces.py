@@ -6,10 +6,10 @@ import numpy as np
 
 from fdastats._types import Floats
 from fdastats.components.functions import Spline
-from fdastats.likelihood.design import SparseRows
 from fdastats.likelihood.linear import Cholesky, root
 from fdastats.likelihood.priors import Choice, matern52, process
 from fdastats.likelihood.scoring import State
+from fdastats.likelihood.sparse_rows import SparseRows
 
 _MISSED = 1  # standard errors: the signal of a component that a response's own fit may have missed
 _OWN = 0.01  # the share of its own fit's covariance that a refined prior keeps, so that no shape is ruled out

@@ -13,16 +13,66 @@ def sparse_products(const int[::1] first, const double[:, ::1] values, Py_ssize_
     """A'B over each run of rows of two sparse matrices, as a (runs, size, other_size) array."""
     out_array = np.zeros((starts.shape[0], size, other_size))
     cdef double[:, :, ::1] out = out_array
-    cdef Py_ssize_t i, row, a, b, top, left
-    cdef double x
+    cdef Py_ssize_t i, row, a, b, top, left, height = values.shape[1], width = other_values.shape[1]
+    cdef double x, y0, y1, y2, y3
     with nogil:
         for i in range(starts.shape[0]):
             for row in range(starts[i], stops[i]):
                 top, left = first[row], other_first[row]
-                for a in range(values.shape[1]):
-                    x = values[row, a]
-                    for b in range(other_values.shape[1]):
-                        out[i, top + a, left + b] += x * other_values[row, b]
+                if width == 4:  # cubic splines
+                    y0, y1 = other_values[row, 0], other_values[row, 1]
+                    y2, y3 = other_values[row, 2], other_values[row, 3]
+                    for a in range(height):
+                        x = values[row, a]
+                        out[i, top + a, left] += x * y0
+                        out[i, top + a, left + 1] += x * y1
+                        out[i, top + a, left + 2] += x * y2
+                        out[i, top + a, left + 3] += x * y3
+                elif width == 1:
+                    y0 = other_values[row, 0]
+                    for a in range(height):
+                        out[i, top + a, left] += values[row, a] * y0
+                else:
+                    for a in range(height):
+                        x = values[row, a]
+                        for b in range(width):
+                            out[i, top + a, left + b] += x * other_values[row, b]
+    return out_array
+
+
+def sparse_applied(const int[::1] first, const double[:, ::1] values, const double[:, :, ::1] matrices,
+                   const Py_ssize_t[::1] starts):
+    """Each row of run i of a sparse matrix, times matrices[i]."""
+    out_array = np.zeros((values.shape[0], matrices.shape[2]))
+    cdef double[:, ::1] out = out_array
+    cdef Py_ssize_t i, row, a, b, top, width = values.shape[1]
+    cdef double x0, x1, x2, x3
+    with nogil:
+        for i in range(starts.shape[0] - 1):
+            for row in range(starts[i], starts[i + 1]):
+                top = first[row]
+                if width == 4:
+                    x0, x1, x2, x3 = values[row, 0], values[row, 1], values[row, 2], values[row, 3]
+                    for b in range(matrices.shape[2]):
+                        out[row, b] = (x0 * matrices[i, top, b] + x1 * matrices[i, top + 1, b]
+                                       + x2 * matrices[i, top + 2, b] + x3 * matrices[i, top + 3, b])
+                else:
+                    for a in range(width):
+                        x0 = values[row, a]
+                        for b in range(matrices.shape[2]):
+                            out[row, b] += x0 * matrices[i, top + a, b]
+    return out_array
+
+
+def scaled(const double[:, ::1] rows, const double[:] factors):
+    """Each row times its factor. NumPy takes several times as long over short rows."""
+    out_array = np.empty((rows.shape[0], rows.shape[1]))
+    cdef double[:, ::1] out = out_array
+    cdef Py_ssize_t row, a
+    with nogil:
+        for row in range(rows.shape[0]):
+            for a in range(rows.shape[1]):
+                out[row, a] = rows[row, a] * factors[row]
     return out_array
 
 

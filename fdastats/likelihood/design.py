@@ -1,157 +1,32 @@
-"""The rows of the model, as sums by subject.
+"""The rows of the model, on its bases and with their weights.
 
 The values are X b + Z c + noise. X holds the blocks of fixed coefficients (the mean's splines, those splines times
 each covariate whose effect varies, and then all the covariates), Z the splines of a subject's own curve, and W
 the rows' weights.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate
 
 import numpy as np
 from scipy import sparse
 
-from fdastats._runtime import added, cached, each
-from fdastats._types import Floats, Ints
-from fdastats.basis import _cubic
+from fdastats._runtime import added, each
+from fdastats._types import Floats
 from fdastats.basis.splines import BSpline
 from fdastats.components.family import Gaussian
 from fdastats.components.functions import Spline
 from fdastats.components.model import Fixed
 from fdastats.data.sample import Sample, column_of
-from fdastats.likelihood import _loops
 from fdastats.likelihood.covariance import Covariance
+from fdastats.likelihood.sparse_rows import SparseRows
+from fdastats.likelihood.sums import Piece
 
 _PIECE_CELLS = 500_000  # in one piece's sums: they stay in the processor's cache
+_AS_ROWS = 8  # sums that are left as rows take so many times less
 _LARGE_EFFECT = 5.0  # on the scale of a log or a logit
 KEPT_CELLS = 20_000_000  # sums are kept between evaluations up to this size, or that of their rows
-
-
-@dataclass(frozen=True)
-class SparseRows:
-    """A matrix of `size` columns, as each row's `first` column and its `values` from there on.
-
-    On a circle, values may run on by so many `spare` columns, which stand for the first ones.
-    """
-
-    first: Ints
-    values: Floats
-    size: int
-    spare: int = 0
-
-    @classmethod
-    def of_splines(cls, basis: BSpline, time: Floats) -> "SparseRows":
-        first, values = _cubic.rows(np.ascontiguousarray(basis.wrap(time), float), basis.knots)
-        return cls(first, values, len(basis), len(basis.knots) - 4 - len(basis))
-
-    @classmethod
-    def of_columns(cls, columns: Floats) -> "SparseRows":
-        return cls(np.zeros(len(columns), np.intc), columns, columns.shape[1])
-
-    def scaled(self, by_row: Floats) -> "SparseRows":
-        return replace(self, values=self.values * by_row[:, None])
-
-    @property
-    def matrix(self) -> sparse.csr_array:
-        count, width = self.values.shape
-        columns = (self.first[:, None] + np.arange(width)) % max(self.size, 1)
-        entries = self.values.ravel(), columns.ravel(), np.arange(count + 1) * width
-        return sparse.csr_array(entries, shape=(count, self.size))
-
-    def times(self, other: "SparseRows", starts: Ints, stops: Ints) -> Floats:
-        """This matrix's transpose times the other, over each run of rows."""
-        left, right = ((rows.first, rows.values, rows.size + rows.spare) for rows in (self, other))
-        products = _loops.sparse_products(*left, *right, starts, stops)
-        for k in range(self.spare):
-            products[:, k % self.size] += products[:, self.size + k]
-        for k in range(other.spare):
-            products[:, :, k % other.size] += products[:, :, other.size + k]
-        return np.ascontiguousarray(products[:, : self.size, : other.size])
-
-
-@dataclass(frozen=True)
-class Sums:
-    """The sums of a run of subjects. Those with the same times and weights share a design.
-
-    Attributes
-    ----------
-    gram : (designs, splines, splines) array
-        Z'WZ.
-    counts : (designs,) array
-        Their subjects, as sums of sampling weights.
-    crosses : list of (array, index)
-        Z'W [X, values] times the root of its sampling weight, rotated across the subjects of each design, with the
-        designs that they belong to. The first array holds each design's average. The second holds each subject's
-        departure from that, and only in the last columns, since the mean's are the same for all. Nested curves are
-        not rotated: they have one array, by subject, and their subjects' sampling `weights` beside it.
-    """
-
-    gram: Floats
-    counts: Floats
-    crosses: list[tuple[Floats, Ints | slice]]
-    weights: Floats | None = None
-
-    @cached
-    def total(self) -> Floats:
-        """Z'WZ over all the subjects."""
-        return np.tensordot(self.counts, self.gram, 1)
-
-
-class Piece:
-    """A run of subjects on the design's bases."""
-
-    def __init__(self, part: Sample, weights: Floats, design: "Design") -> None:
-        mean_basis, basis, root = design.mean_basis, design.basis, np.sqrt(weights)
-        self.starts, self.random = part.starts, SparseRows.of_splines(basis, part.time).scaled(root)
-        self.mean = (
-            self.random if mean_basis is basis else SparseRows.of_splines(mean_basis, part.time).scaled(root)
-        )
-        self.own = [self.mean.scaled(x) for x in design.multipliers(part)[1:]]
-        self.own.append(SparseRows.of_columns(np.column_stack([part.covariates, part.value])).scaled(root))
-        self.heads, self.design, self.sizes = part.designs(weights)
-        self.clusters = part.clusters
-        self.sampling = part.weights
-        self.counts = np.bincount(self.design, part.weights)
-        self.row_weights = part.row_weights if part.is_weighted else None
-        self.kept: Sums | None = None
-
-    def total(self) -> Floats:
-        """[X, values]' W [X, values]."""
-        blocks, ends = (self.mean, *self.own), (self.starts[:1], self.starts[-1:])
-        rights = blocks if self.row_weights is None else [x.scaled(self.row_weights) for x in blocks]
-        return np.block([[left.times(right, *ends)[0] for right in rights] for left in blocks])
-
-    def sums(self) -> Sums:
-        if self.kept:
-            return self.kept
-        heads = self.starts[self.heads], self.starts[self.heads + 1]
-        gram = self.random.times(self.random, *heads)
-        of_mean = gram if self.mean is self.random else self.random.times(self.mean, *heads)
-        own = np.concatenate(
-            [self.random.times(x, self.starts[:-1], self.starts[1:]) for x in self.own], axis=2
-        )
-        root = np.sqrt(self.counts)
-        if self.clusters is not None:
-            both = np.concatenate([of_mean[self.design], own], axis=2) * np.sqrt(self.sampling)[:, None, None]
-            return Sums(gram, self.counts, [(both, self.design)], self.sampling)
-        if len(self.heads) == len(self.design):
-            both = np.concatenate([of_mean, own[self.heads]], axis=2)
-            return Sums(
-                gram,
-                self.counts,
-                [(both if self.row_weights is None else both * root[:, None, None], slice(None))],
-            )
-        order, weights = np.argsort(self.design, kind="stable"), self.sampling[:, None, None]
-        average = (
-            np.add.reduceat((own * weights)[order], self.sizes.cumsum() - self.sizes)
-            / self.counts[:, None, None]
-        )
-        shared = order[self.sizes[self.design[order]] > 1]
-        departures = (own[shared] - average[self.design[shared]]) * np.sqrt(weights[shared])
-        averages = np.concatenate([of_mean, average], axis=2) * root[:, None, None]
-        index = slice(None) if len(self.heads) == 1 else self.design[shared]
-        return Sums(gram, self.counts, [(averages, slice(None)), (departures, index)])
 
 
 @dataclass(frozen=True)
@@ -229,9 +104,10 @@ class Design:
         own_cells = own_cells if sample.clusters is None else cells
 
         def piece(run: slice) -> Piece:
-            made = Piece(sample.part(run), self.weights[sample.rows(run)], self)
-            needed = max(cells * len(made.heads), own_cells * len(made.design))
-            if needed <= max(KEPT_CELLS * len(made.design) / sample.n_subjects, 4 * made.starts[-1]):
+            made = Piece(part := sample.part(run), self.weights[sample.rows(run)], self)
+            designs = part.n_subjects if made.is_sparse else len(made.designs[0])
+            needed = max(cells * designs, own_cells * part.n_subjects)
+            if needed <= max(KEPT_CELLS * part.n_subjects / sample.n_subjects, 4 * part.n_rows):
                 made.kept = made.sums()
             return made
 
@@ -241,6 +117,8 @@ class Design:
             and not np.ptp(sample.time.reshape(sample.n_subjects, -1), 0).any()
         )
         by_subject = own_cells if is_common else cells
+        if sample.clusters is None and sample.n_rows < len(self.basis) * sample.n_subjects:
+            by_subject = by_subject and max(by_subject // _AS_ROWS, 1)
         return list(
             each(piece, sample.pieces(250_000, max(8, _PIECE_CELLS // by_subject) if by_subject else None))
         )

@@ -127,7 +127,7 @@ def fit(
     """Find the best spline model, and decompose the covariance of its subjects' curves."""
     is_gaussian, grid = family_name == "Gaussian", options.grid
     robust, changing_noise = robust and is_gaussian, changing_noise and is_gaussian
-    some = large.subsample(sample)
+    some = (stages := large.stages(sample))[0]
     step = gross.resolution(some.value) if robust else 0
     kept = ~gross.beyond_fence(some.time, some.value, step) if robust else np.ones(some.n_rows, bool)
     scaling = Scaling.of(sample, some.value[kept & is_gaussian], terms)
@@ -135,13 +135,13 @@ def fit(
     family = Gaussian(1.0, gross=gross.GrossErrors(step / scaling.scale) if robust else None)
     if not is_gaussian:
         rows, family = sites.first_sites(rows, family_name)
-    basis = knots.first_basis(sample, knots.whole_domain(some, grid, cyclic))
+    basis = knots.first_basis(some, knots.whole_domain(some, grid, cyclic))
     varying = tuple(len(term.own) for term in sorted(terms, key=lambda term: term.own) if term.varies)
     design = Design(rows, basis, basis, family, 1.0 * kept, varying)
     rounding = (gross.resolution(some.value, 0) / scaling.scale) ** 2 / 12
     state = search.best_model(search.first_state(design, rounding), changing_noise)
     if some is not sample:
-        state = large.extended(state, sample, scaling, changing_noise)
+        state = large.extended(state, stages, scaling, changing_noise)
     if not state.converged:
         warnings.warn(
             "The likelihood fit did not converge, so its estimates may be poor. Compare it with its local_linear.",

@@ -5,13 +5,14 @@ everyone and tilted to have those slopes, is then a surrogate whose optimum is w
 of the true one (Jordan, Lee and Yang, 2019). Further components that only the whole study shows are found on it too.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
 
 from fdastats._runtime import added, each, progress
-from fdastats._types import Floats
+from fdastats._types import Floats, Ints
 from fdastats.data.folds import SubjectOrder
 from fdastats.data.sample import Sample
 from fdastats.likelihood import moves, noise, search, sites
@@ -30,49 +31,53 @@ _EXTREMES = 10  # subjects with each covariate's least and greatest values, so t
 _MOST_PASSES, _CONTRACTION = 6, 2  # each must gain so many times less than the last
 _NEGLIGIBLE = 2.0  # a gain in log-likelihood
 _NOISE_ROWS = 1_000_000  # with more rows, a part of them describes the noise
-_PIECE_ROWS, _PIECE_SUBJECTS = 100_000, 6000
+_PIECE_ROWS, _PIECE_SUBJECTS = 100_000, 12_500
 _GROWING = moves.one_more_shared, moves.one_more, moves.with_serial
 _PRUNING = moves.fewer, moves.without_serial
 
 
-def subsample(sample: Sample) -> Sample:
-    """The subjects, or clusters, on which the model is chosen: the sample itself, unless that is much larger."""
+def stages(sample: Sample) -> list[Sample]:
+    """Ever more of the subjects, or clusters. The model is chosen on the first stage, and the last is the sample.
+
+    A part in between shows how fast passes converge, and often leaves just one for every row.
+    """
     n = sample.level_sizes[-1]
     count = max(
         min(max(_SUBJECTS, _PER_ROOT * np.sqrt(n)) * n / sample.n_subjects, _ROWS * n / sample.n_rows),
         _FEWEST,
     )
-    return sample if n < _MUCH * count else _spread(sample, int(count))
+    if n < _MUCH * count:
+        return [sample]
+    return [*_spread(sample, [int(count), n // _PART] if n > _MUCH * _PART * count else [int(count)]), sample]
 
 
-def _spread(sample: Sample, count: int) -> Sample:
+def _spread(sample: Sample, counts: list[int]) -> Iterator[Sample]:
     """So many units of all kinds, and a few at the ends of time and of each covariate."""
-    n = sample.level_sizes[-1]
     units = replace(sample, starts=sample.unit_starts, clusters=None)
-    order = SubjectOrder.of(units)
-    chosen = [order.spread(count)]
+    order, extremes = SubjectOrder.of(units), list[Ints]()
     for column in (units.time, *units.covariates.T):
-        for reduce in (np.minimum, np.maximum):
-            own = reduce.reduceat(column, units.starts[:-1])[order.order]
-            extreme = np.flatnonzero(own == reduce.reduce(own))
-            if len(extreme) * count < _EXTREMES * n:
-                chosen.append(order.order[extreme[:: 1 + len(extreme) // _EXTREMES]])
-    return sample.take_units(np.unique(np.concatenate(chosen)))
+        for value in (column.min(), column.max()):
+            is_extreme = np.zeros(units.n_subjects, bool)
+            is_extreme[units.subject_of(np.flatnonzero(column == value))] = True
+            extremes.append(order.order[is_extreme[order.order]])
+
+    def taken(count: int) -> Sample:
+        rare = (
+            x[:: 1 + len(x) // _EXTREMES] for x in extremes if len(x) * count < _EXTREMES * units.n_subjects
+        )
+        return sample.take_units(np.unique(np.concatenate([order.spread(count), *rare])))
+
+    return each(taken, counts)
 
 
-def extended(state: State, sample: Sample, scaling: Scaling, changing_noise: bool) -> State:
-    """From the fit to a subsample, that to the whole `sample`.
-
-    A part of it comes first. That shows how fast passes converge, and often leaves just one for every row.
-    """
-    n, near, ratio = sample.level_sizes[-1], replace(state, missed=0.0), 1.0
-    has_part = n > _MUCH * _PART * state.design.sample.level_sizes[-1]
-    part = _spread(sample, n // _PART) if has_part else sample
+def extended(state: State, stages: list[Sample], scaling: Scaling, changing_noise: bool) -> State:
+    """From the fit to the first of the `stages`, that to the last."""
+    near, ratio, part, sample = replace(state, missed=0.0), 1.0, stages[1], stages[-1]
     family = state.design.family
     for_noise = part if sample.n_rows > _NOISE_ROWS else sample
     if is_irregular := family.by_time or family.by_level or (state.design.trust < 1).any():
         near = _with_noise_of(near, for_noise, scaling, changing_noise)
-    if has_part or is_irregular:
+    if part is not sample or is_irregular:
         near, ratio = _converged(near, part, scaling, ratio) or (near, ratio)
     if is_irregular:
         near = _with_noise_of(near, for_noise, scaling, changing_noise)

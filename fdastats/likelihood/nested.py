@@ -8,11 +8,11 @@ import numpy as np
 
 from fdastats._runtime import cached
 from fdastats._types import Floats, Ints
-from fdastats.components.posterior import Posterior, by_design, cross_products
+from fdastats.components.posterior import Posterior, by_design, cross_products, times
 from fdastats.likelihood import _loops
 from fdastats.likelihood.covariance import Covariance
-from fdastats.likelihood.design import Sums
 from fdastats.likelihood.eliminated import Eliminated, squared
+from fdastats.likelihood.sums import Sums
 
 INFORMING_DAYS = 250  # the information of a day's parameters comes from about so many
 _ROUNDING = 1e-11  # keeps M positive where a day's curve explains its readings to the last digits
@@ -24,13 +24,15 @@ class Nested(Eliminated):
     Attributes
     ----------
     of_shared, link, left : array
-        By design, with the clusters' factor: Z'WZ times it over the noise variance; the part of that which a day's
-        own z explains, whitened; and M times it, transposed.
+        By design, with the clusters' factor: its transpose times Z'WZ over the noise variance; the part of that which a
+        day's own z explains, whitened; and its transpose times M.
     cluster : Posterior
         Of each cluster's z.
     step : int
         Days are many, so one in every `step` stands for them all in the information.
     """
+
+    sums: Sums
 
     def __init__(self, sums: Sums, covariance: Covariance, clusters: Ints, step: int) -> None:
         super().__init__(sums, covariance)
@@ -38,11 +40,9 @@ class Nested(Eliminated):
         assert sums.weights is not None
         self.clusters, self.sizes, self.step = clusters, np.diff(clusters), step
         self.cluster_weights = np.sqrt(sums.weights[clusters[:-1], None, None])
-        self.of_shared = self._loaded(shared * (1 + _ROUNDING))
-        self.link = (self.half.reshape(-1, len(shared)) @ shared).reshape(
-            *self.half.shape[:2], shared.shape[1]
-        )
-        self.left = self.of_shared.swapaxes(1, 2) - self.link.swapaxes(1, 2) @ self.half
+        self.of_shared = sums.loaded(shared * (1 + _ROUNDING) / covariance.sigma2)
+        self.link = times(self.half, shared)
+        self.left = self.of_shared - self.link.swapaxes(1, 2) @ self.half
         taken = self._over_days(self.link[self.design], day.whitened)
         self.total_left = self._total(self.left, self.design)
         self.cluster = Posterior.of(
@@ -83,22 +83,23 @@ class Nested(Eliminated):
         (day,), shared = self.posteriors, self._by_day(self.cluster.means)
         whitened = day.whitened - by_design(self.link, self.design, shared)
         own = by_design(day.root.swapaxes(1, 2), self.design, whitened)
-        return np.concatenate([self.loaded, self.of_shared], axis=2), [np.concatenate([own, shared], axis=1)]
+        return np.concatenate([self.loaded, self.of_shared], axis=1), [np.concatenate([own, shared], axis=1)]
 
     def _by_level(self, scores: Floats) -> list[Floats]:
         return [scores, self._total(scores)]
 
-    def _precision(self) -> Floats:
+    def precision(self) -> Floats:
+        """For each level, the sum of M."""
         weights = self._by_day(self.cluster_weights), self.cluster_weights
-        given = super()._precision() + _ROUNDING * self.sums.total / self.covariance.sigma2
+        given = (1 + _ROUNDING) * self.sums.total / self.covariance.sigma2 - squared(self.half * self.weights)
         return given - np.array([squared(half * own) for half, own in zip(self.halves, weights)])
 
     def precisions(self) -> Floats:
-        return super().precisions() + _ROUNDING / self.covariance.sigma2 * self.sums.gram
+        return super().precisions() + _ROUNDING * self.sums.gram
 
     def information(self, covariance: Covariance) -> Floats:
         """From blocks of Z' V^-1 Z under the whole model: a cluster's; a day's own; and its sum with the other days."""
-        (half, total), given = self.halves, self.precisions()
+        (half, total), given = self.halves, self.precisions() / covariance.sigma2
         whole = (self._total(given, self.design) - total.swapaxes(1, 2) @ total) * self.cluster_weights
         order = np.lexsort([half[:, :1, 0].sum(axis=1).round(6), np.asarray(self.design)])
         chosen = order[self.step // 2 :: self.step]

@@ -16,11 +16,11 @@ from fdastats.components.family import Readings
 from fdastats.components.functions import Spline
 from fdastats.data.sample import column_of
 from fdastats.likelihood import knots
-from fdastats.likelihood.design import SparseRows
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.priors import Choice
 from fdastats.likelihood.readings import as_weighted, by_row, latent_model
 from fdastats.likelihood.scoring import State
+from fdastats.likelihood.sparse_rows import SparseRows
 
 _LEVELS = BSpline(breaks=np.linspace(0, 1, 7).tolist())
 _TYPICAL = 0.3  # the mean square of a log variance that does change

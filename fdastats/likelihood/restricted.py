@@ -14,10 +14,11 @@ import numpy as np
 from fdastats._runtime import added, each
 from fdastats._types import Floats
 from fdastats.likelihood.covariance import Covariance
-from fdastats.likelihood.design import Design, Piece
+from fdastats.likelihood.design import Design
 from fdastats.likelihood.eliminated import Eliminated, Scores
 from fdastats.likelihood.linear import Cholesky
 from fdastats.likelihood.nested import INFORMING_DAYS, Nested
+from fdastats.likelihood.sums import Piece
 
 
 class Marginal:
@@ -47,17 +48,24 @@ class Marginal:
             self.products = remainder.stretch.T @ self.products @ remainder.stretch
             self.log_det -= 2 * remainder.at(covariance)[0]
 
-    def total(self, work: Callable[[Eliminated], Any]) -> Any:
+    def total(self, work: Callable[[Any], Any]) -> Any:
         """The sum of `work` on every piece."""
         return added(each(lambda piece: work(self._eliminated(piece)), self.design.pieces))
 
     def _eliminated(self, piece: Piece) -> Eliminated:
         if id(piece) in self._kept:
             return self._kept[id(piece)]
-        if piece.clusters is None:
+        if piece.part.clusters is None:
             return Eliminated(piece.sums(), self.covariance)
         step = 1 + self.design.sample.n_subjects // INFORMING_DAYS
-        return Nested(piece.sums(), self.covariance, piece.clusters, step)
+        return Nested(piece.matrices(), self.covariance, piece.part.clusters, step)
+
+    @cached_property
+    def precision(self) -> Floats:
+        """For each level, the sum of M. X holds Z, so without nesting that is among the products."""
+        if (design := self.design).sample.clusters is not None:
+            return self.total(Nested.precision)
+        return (design.lift.T @ self.own_products[design.mean, design.mean] @ design.lift)[None]
 
     def differentiate(self, fixed: Floats, fixed_root: Floats | None = None) -> "Derivatives":
         """At these fixed coefficients, which are known unless a root of their covariance is given."""
@@ -73,7 +81,7 @@ class Marginal:
         total = Scores(*self.total(lambda piece: piece.scores(to_residuals, spread)))
 
         # The fixed coefficients' error adds to the scores' outer products. It is needed in each factor's span only.
-        by_matrix, lost, first = (total.outer - total.precision) / 2, np.zeros(covariance.n_levels), 0
+        by_matrix, lost, first = (total.outer - self.precision) / 2, np.zeros(covariance.n_levels), 0
         for k, level in enumerate(covariance.levels):
             own = total.of_fixed[:, first : (first := first + level.factor.shape[1])]
             values, vectors = np.linalg.eigh(level.factor.T @ own)
@@ -88,7 +96,7 @@ class Marginal:
         by_noise = ((squared - design.count) / 2 - others) / covariance.sigma2
         counts = np.array(design.sample.effective_sizes)[covariance.loadings.level]
         kurtosis = counts * total.moments[1] / (total.moments[0] ** 2 + 1e-300)
-        return Derivatives(self, covariance, by_matrix, by_noise, total.precision, lost, kurtosis)
+        return Derivatives(self, covariance, by_matrix, by_noise, self.precision, lost, kurtosis)
 
 
 @dataclass(frozen=True)
