@@ -140,8 +140,7 @@ def fit(
     design = Design(rows, basis, basis, family, 1.0 * kept, varying)
     rounding = (gross.resolution(some.value, 0) / scaling.scale) ** 2 / 12
     state = search.best_model(search.first_state(design, rounding), changing_noise)
-    if some is not sample:
-        state = large.extended(state, stages, scaling, changing_noise)
+    state = large.extended(state, stages, scaling, changing_noise)
     if not state.converged:
         warnings.warn(
             "The likelihood fit did not converge, so its estimates may be poor. Compare it with its local_linear.",

@@ -26,6 +26,7 @@ from fdastats.likelihood.smoothness import tuned
 
 # A subsample has so many subjects, or so many times the root of their number; but about so many rows at most.
 _SUBJECTS, _PER_ROOT, _ROWS, _FEWEST = 1000, 4, 150_000, 100
+_TELLING = 6000  # it also needs so many readings off the floor or the ceiling, such as events
 _MUCH, _PART = 3, 8  # a sample is much larger by the first factor, and its part smaller by the second
 _EXTREMES = 10  # subjects with each covariate's least and greatest values, so that no rare level is missing
 _MOST_PASSES, _CONTRACTION = 6, 2  # each must gain so many times less than the last
@@ -36,16 +37,15 @@ _GROWING = moves.one_more_shared, moves.one_more, moves.with_serial
 _PRUNING = moves.fewer, moves.without_serial
 
 
-def stages(sample: Sample) -> list[Sample]:
+def stages(sample: Sample, least: int = _FEWEST) -> list[Sample]:
     """Ever more of the subjects, or clusters. The model is chosen on the first stage, and the last is the sample.
 
     A part in between shows how fast passes converge, and often leaves just one for every row.
     """
-    n = sample.level_sizes[-1]
-    count = max(
-        min(max(_SUBJECTS, _PER_ROOT * np.sqrt(n)) * n / sample.n_subjects, _ROWS * n / sample.n_rows),
-        _FEWEST,
-    )
+    n, values = sample.level_sizes[-1], sample.value
+    telling = len(values) - max(np.count_nonzero(values == end) for end in (values.min(), values.max()))
+    share = max(max(_SUBJECTS, _PER_ROOT * np.sqrt(n)) / sample.n_subjects, _TELLING / max(telling, 1))
+    count = max(n * min(share, _ROWS / sample.n_rows), least)
     if n < _MUCH * count:
         return [sample]
     return [*_spread(sample, [int(count), n // _PART] if n > _MUCH * _PART * count else [int(count)]), sample]
@@ -70,9 +70,11 @@ def _spread(sample: Sample, counts: list[int]) -> Iterator[Sample]:
     return each(taken, counts)
 
 
-def extended(state: State, stages: list[Sample], scaling: Scaling, changing_noise: bool) -> State:
+def extended(state: State, samples: list[Sample], scaling: Scaling, changing_noise: bool) -> State:
     """From the fit to the first of the `stages`, that to the last."""
-    near, ratio, part, sample = replace(state, missed=0.0), 1.0, stages[1], stages[-1]
+    if len(samples) == 1:
+        return state
+    near, ratio, part, sample = replace(state, missed=0.0), 1.0, samples[1], samples[-1]
     family = state.design.family
     for_noise = part if sample.n_rows > _NOISE_ROWS else sample
     if is_irregular := family.by_time or family.by_level or (state.design.trust < 1).any():
@@ -84,8 +86,9 @@ def extended(state: State, stages: list[Sample], scaling: Scaling, changing_nois
     if found := _converged(near, sample, scaling, ratio):
         return search.polished(found[0])
     # The subsample tells too little to stand for the rest, as it can with two visits each.
-    whole = tuned(_on(state, scaling.apply(sample)), state.covariance, None, state.steps)
-    return search.best_model(whole.optimised(ROUGH), changing_noise)
+    wider = stages(sample, _MUCH * samples[0].level_sizes[-1])
+    state = tuned(_on(state, scaling.apply(wider[0])), state.covariance, None, state.steps)
+    return extended(search.best_model(state.optimised(ROUGH), changing_noise), wider, scaling, changing_noise)
 
 
 def _on(state: State, rows: Sample) -> Design:
@@ -117,10 +120,7 @@ def _converged(state: State, sample: Sample, scaling: Scaling, ratio: float) -> 
         state = start.optimised(ROUGH)
         gain = state.objective - start.objective
         if turn == 0 or gain < before / _CONTRACTION:
-            state = tuned(state.design, state.covariance, None, state.steps).optimised(ROUGH)
-            state = search.with_last_priors(
-                search.improved(state, _PRUNING if turn else _GROWING + _PRUNING, lambda own: own, int)
-            )
+            state = _chosen_again(state, may_grow=turn == 0)
             gain = max(gain, state.likelihood.value - start.likelihood.value)
         is_same = len(state.covariance.vector) == len(start.covariance.vector)
         ratio = (gain + ROUGH) / before if turn else ratio if is_same else 1
@@ -130,6 +130,21 @@ def _converged(state: State, sample: Sample, scaling: Scaling, ratio: float) -> 
             break
         before = gain
     return None
+
+
+def _chosen_again(state: State, may_grow: bool) -> State:
+    """With the surrogate's own priors, rank and serial terms.
+
+    Its value means something only beside another on the same working values, so those of counts are held meanwhile.
+    """
+    is_held = not state.design.family.has_noise
+    design = replace(state.design, holds_sites=True) if is_held else state.design
+    state = tuned(design, state.covariance, None, state.steps).optimised(ROUGH)
+    changes = _GROWING + _PRUNING if may_grow else _PRUNING
+    state = search.with_last_priors(search.improved(state, changes, lambda own: own, int))
+    if is_held:
+        state = state.moved(state.covariance, design=replace(design, holds_sites=False)).optimised(ROUGH)
+    return state
 
 
 def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int, Floats]) -> State:
@@ -160,7 +175,7 @@ def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int,
     precision = state.derivatives.precision / np.reshape(plain.sample.effective_sizes, (-1, 1, 1))
     slopes = whole[1] - own[1], whole[2] - own[2], whole[3] - by_dispersion
     return state.moved(
-        covariance, design=replace(plain, remainder=Remainder(stretch, *slopes, covariance, precision))
+        covariance, design=replace(plain, remainder=Remainder(stretch, *slopes, covariance, precision, sample.effective_sizes[-1]))
     )
 
 

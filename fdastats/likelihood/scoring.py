@@ -187,7 +187,7 @@ class State:
 
         The information is found anew only after a long way. In between, the gradients correct it.
         """
-        if not self.design.family.has_noise:
+        if not (self.design.family.has_noise or self.design.holds_sites):
             return self._propagated(tolerance, most_steps)
         state, informed = self, self.objective
         for _ in range(most_steps):
