@@ -6,6 +6,7 @@ readings then serves these. A sample's `trials` and `offset` are among its extra
 """
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import ClassVar
 
 import numpy as np
@@ -26,7 +27,14 @@ _MOST_SWEEPS, _SETTLED = 100, 1e-4  # the largest change of a posterior mean, in
 _LEAST_STEP, _MOST_RATIO = 0.1, 0.3  # a damped step stays above the first, and the second bounds its regrowth
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 _WEIGHTS /= _WEIGHTS.sum()
-_SCORE_NODES, _SCORE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
+SCORE_NODES = 9, 5, 5  # along each of the leading scores
+
+
+def _product_rule(size: int) -> tuple[Floats, Floats]:
+    """Nodes and weights for so many of the leading scores, if they are standard normal."""
+    nodes, weights = zip(*map(np.polynomial.hermite_e.hermegauss, SCORE_NODES[:size]))
+    joint = np.prod(list(product(*weights)), axis=1)
+    return np.array(list(product(*nodes))), joint / joint.sum()
 
 
 def _log_density(x: Floats, variance: Floats) -> Floats:
@@ -156,27 +164,36 @@ class Counts(Gaussian):
             rows = rows.with_rows(at, self.with_sites(rows.only(at)[0], *cavity, step.repeat(sizes)[at]))
         return readings
 
-    def missed_squares(self, readings: Readings, direction: Floats) -> Floats:
-        """For each subject, what the sites' Gaussian posterior misses of the expected square of ``direction @ z``.
+    def missed_squares(self, readings: Readings, directions: Floats) -> Floats:
+        """Subjects by up to three `directions`: what the sites' Gaussian posterior misses of the expected square
+        of each score ``direction @ z``.
 
-        Given that score, a subject's readings are taken to be independent, which is exact for one component. So its
-        posterior is the Gaussian one times each reading's likelihood over its site (Cseke and Heskes).
+        Given those scores, a subject's readings are taken to be independent, which is exact if there are no others.
+        So their posterior is the Gaussian one times each reading's likelihood over its site (Cseke and Heskes).
         """
-        rows = readings.rows
-        posterior = readings.posterior
-        precision, counts = (readings.rows.extra[x] for x in ("precision", "counts"))
+        rows, posterior = readings.rows, readings.posterior
+        precision, counts = (rows.extra[x] for x in ("precision", "counts"))
         curve, variance = posterior.at_rows(readings.loadings, rows.starts)
-        covariance = posterior.covariance @ direction
-        centre, sd = posterior.mean @ direction, np.sqrt(covariance @ direction + 1e-300)
-        slope = np.einsum("ij,ij->i", readings.loadings, rows.per_row(covariance / sd[:, None]))
-        left, logs = (variance - slope**2).clip(0), []
-        spare = (1 - precision * left).clip(1e-10)
-        for node in _SCORE_NODES:
-            mean = (curve + slope * node - precision * left * rows.value) / spare
-            own = self.tilted(counts, rows.extra, readings.population + mean, left / spare)[0]
-            logs.append(rows.per_subject(own - _log_density(rows.value - mean, left / spare + 1 / precision)))
-        shares = special.softmax(np.transpose(logs) + np.log(_SCORE_WEIGHTS), axis=1)
-        return 2 * centre * sd * (shares @ _SCORE_NODES) + sd**2 * (shares @ _SCORE_NODES**2 - 1)
+        covariance = directions @ posterior.covariance
+        centre = posterior.mean @ directions.T
+        root = np.linalg.cholesky(covariance @ directions.T + 1e-12 * np.eye(len(directions)))
+        slopes = np.einsum("ij,ikj->ki", readings.loadings, rows.per_row(np.linalg.solve(root, covariance)))
+        left, logs = (variance - (slopes**2).sum(axis=0)).clip(0), []
+        spare, (nodes, weights) = (1 - precision * left).clip(1e-10), _product_rule(len(directions))
+        (trials, offset), errors = self._canonical(counts, rows.extra), (rows.value - curve) / spare
+        level, left = readings.values + offset, left / spare
+        slopes, weight = slopes / spare, 1 / (2 * (left + 1 / precision))
+        for node in nodes:  # terms that are the same at every node are left out
+            distance = errors - node @ slopes  # of the site from the curve without it
+            own = _sites.tilted(np.ascontiguousarray(counts), trials, level - distance, left + self.scatter)[
+                0
+            ]
+            logs.append(rows.per_subject(own + weight * distance**2))
+        change = special.softmax(np.transpose(logs) + np.log(weights), axis=1) - weights
+        first, second = change @ nodes, np.einsum("in,na,nb->iab", change, nodes, nodes, optimize=True)
+        return 2 * centre * np.einsum("ika,ia->ik", root, first) + np.einsum(
+            "ika,iab,ikb->ik", root, second, root
+        )
 
     def expected(self, mean: Floats, variance: Floats) -> Floats:
         """The average of the inverse link over a Gaussian linear predictor."""

@@ -247,8 +247,8 @@ def _posterior_spread(state: State, level: int, latent: Floats) -> Floats:
     squares = centred.T @ centred + whole - learned
     if design.remainder:
         squares, divisors = whole + 2 * factor.T @ at.by_matrix[level] @ factor, np.full(len(whole), n)
-    if state.missed and level == 0:
-        squares += state.missed * np.outer(*[sites.first_score(state)[: len(squares)]] * 2)
+    for k, missed in state.missed if level == 0 else ():
+        squares += missed * np.outer(*[sites.to_scores(state)[k, : len(squares)]] * 2)
     return turn / np.sqrt(divisors.clip(1)) @ turn.T @ root(squares)
 
 

@@ -74,7 +74,7 @@ def extended(state: State, samples: list[Sample], scaling: Scaling, changing_noi
     """From the fit to the first of the `stages`, that to the last."""
     if len(samples) == 1:
         return state
-    near, ratio, part, sample = replace(state, missed=0.0), 1.0, samples[1], samples[-1]
+    near, ratio, part, sample = replace(state, missed=()), 1.0, samples[1], samples[-1]
     family = state.design.family
     for_noise = part if sample.n_rows > _NOISE_ROWS else sample
     if is_irregular := family.by_time or family.by_level or (state.design.trust < 1).any():
@@ -175,7 +175,10 @@ def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int,
     precision = state.derivatives.precision / np.reshape(plain.sample.effective_sizes, (-1, 1, 1))
     slopes = whole[1] - own[1], whole[2] - own[2], whole[3] - by_dispersion
     return state.moved(
-        covariance, design=replace(plain, remainder=Remainder(stretch, *slopes, covariance, precision, sample.effective_sizes[-1]))
+        covariance,
+        design=replace(
+            plain, remainder=Remainder(stretch, *slopes, covariance, precision, sample.effective_sizes[-1])
+        ),
     )
 
 

@@ -39,7 +39,7 @@ class State:
     converged: bool = False
     steps: int = 0
     absorbed: float = 0.0  # see `with_noise_df`
-    missed: float = 0.0  # see `sites.missed_variance`
+    missed: tuple[tuple[int, float], ...] = ()  # see `sites.missed_variances`
 
     @property
     def design(self) -> Design:
@@ -87,9 +87,9 @@ class State:
         penalty += _NOISE_SHARE * np.log(self._roughness @ self.covariance.vector / self.covariance.sigma2)
         if not self.design.family.has_noise:
             penalty += np.vdot(self.design.gram, self.covariance.matrix) / _LARGE_VARIANCE
-        if self.missed:
-            first = self.covariance.loadings.values[0]
-            penalty -= self.missed * np.log(first @ self.design.gram @ first) / 2
+        for k, missed in self.missed:
+            row = self.covariance.loadings.values[k]
+            penalty -= missed * np.log(row @ self.design.gram @ row + 1e-300) / 2
         return self.likelihood.value - penalty + self.absorbed * np.log(self.covariance.sigma2) / 2
 
     def _penalty(self, covariance: Covariance) -> float:
@@ -155,9 +155,9 @@ class State:
             gradient[block] -= prior.gradient(row)
         if not self.design.family.has_noise:
             gradient -= covariance.gradient(np.array([gram / _LARGE_VARIANCE] * covariance.n_levels), 0)
-        if self.missed:
-            dual = gram @ (first := covariance.loadings.values[0])
-            gradient[self.blocks[0]] += self.missed * dual / (first @ dual)
+        for k, missed in self.missed:
+            row = covariance.loadings.values[k]
+            gradient[self.blocks[k]] += missed * gram @ row / (row @ gram @ row + 1e-300)
         gradient -= _NOISE_SHARE * self._roughness / (self._roughness @ covariance.vector)
         gradient[covariance.places["noise"]] += (self.absorbed / 2 + _NOISE_SHARE) / covariance.sigma2
         return gradient

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fdastats._types import Floats
-from fdastats.components.counts import ALPHAS, Counts
+from fdastats.components.counts import ALPHAS, SCORE_NODES, Counts
 from fdastats.data.sample import Sample, column_of
 from fdastats.likelihood.design import Design
 from fdastats.likelihood.readings import by_row
@@ -73,28 +73,30 @@ def _excess(family: Counts, sample: Sample, mean: Floats, variance: Floats, step
     return float(max(new, old / _FALL) if old > se else new)
 
 
-def missed_variance(state: "State") -> float:
-    """The slope of the log-likelihood in the log of the first loading's size, that the sites miss.
+def missed_variances(state: "State") -> tuple[tuple[int, float], ...]:
+    """Leading loadings, with the slope of the log-likelihood in the log of their size that the sites miss.
 
     A few binary readings leave a skewed posterior, whose spread they understate by a little.
     """
-    family, direction = state.design.family, first_score(state)
-    assert isinstance(family, Counts)
-    if not direction.any():
-        return 0.0
-    return float(
-        state.design.sample.weights
-        @ by_row(state, lambda _, rows: [family.missed_squares(rows, direction)])[0]
+    family, own = (
+        state.design.family,
+        np.flatnonzero(state.covariance.loadings.level == 0)[: len(SCORE_NODES)],
     )
+    assert isinstance(family, Counts)
+    if not len(own):
+        return ()
+    directions = to_scores(state)[own]
+    (squares,) = by_row(state, lambda _, readings: [family.missed_squares(readings, directions)])
+    return tuple(zip(own.tolist(), (state.design.sample.weights @ squares).tolist()))
 
 
-def first_score(state: "State") -> Floats:
-    """What turns z into the score on the first loading, if that is a curve's own."""
+def to_scores(state: "State") -> Floats:
+    """Rows that turn z into the score on each loading. Those of a cluster's loadings are zero."""
     covariance, own = state.covariance, state.covariance.levels[0]
-    direction = np.zeros(covariance.factor.shape[1])
-    if covariance.rank and covariance.loadings.level[0] == 0:
-        direction[: own.factor.shape[1]] = np.linalg.lstsq(own.factor, own.loadings.values[0], rcond=None)[0]
-    return direction
+    directions = np.zeros((covariance.rank, covariance.factor.shape[1]))
+    found = np.linalg.lstsq(own.factor, own.loadings.values.T, rcond=None)[0]
+    directions[covariance.loadings.level == 0, : len(found)] = found.T
+    return directions
 
 
 def dispersion_slope(state: "State") -> float:
