@@ -38,8 +38,8 @@ class Remainder:
     ----------
     stretch : array
         It turns the subsample's [X, values] into columns with everyone's information and score.
-    by_matrix, by_noise, by_dispersion
-        Of the slopes in each level's covariance, in sigma2 and in log(alpha).
+    value, by_matrix, by_noise, by_dispersion
+        Of the log-likelihood, and of its slopes in each level's covariance, in sigma2 and in log(alpha).
     origin, precision
         The covariance at which those were found, and each level's average Z' V^-1 Z there.
     count : float
@@ -47,6 +47,7 @@ class Remainder:
     """
 
     stretch: Floats
+    value: float
     by_matrix: Floats
     by_noise: float
     by_dispersion: float
@@ -67,7 +68,7 @@ class Remainder:
         relative = self.precision @ change
         beyond = max(np.vdot(relative, relative.swapaxes(1, 2)) - _REACH**2, 0)
         slopes -= 4 * self.count * beyond * relative @ self.precision
-        return float(value - self.count * beyond**2), slopes, self.by_noise * ratio**2
+        return float(self.value + value - self.count * beyond**2), slopes, self.by_noise * ratio**2
 
 
 @dataclass(frozen=True, eq=False)

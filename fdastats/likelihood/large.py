@@ -7,6 +7,7 @@ of the true one (Jordan, Lee and Yang, 2019). Further components that only the w
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -17,7 +18,7 @@ from fdastats.data.folds import SubjectOrder
 from fdastats.data.sample import Sample
 from fdastats.likelihood import moves, noise, search, sites
 from fdastats.likelihood.design import Design, Remainder
-from fdastats.likelihood.evidence import ROUGH
+from fdastats.likelihood.evidence import ROUGH, evidence
 from fdastats.likelihood.readings import latent_model, weighed
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scaling import Scaling
@@ -29,8 +30,8 @@ _SUBJECTS, _PER_ROOT, _ROWS, _FEWEST = 1000, 4, 150_000, 100
 _TELLING = 6000  # it also needs so many readings off the floor or the ceiling, such as events
 _MUCH, _PART = 3, 8  # a sample is much larger by the first factor, and its part smaller by the second
 _EXTREMES = 10  # subjects with each covariate's least and greatest values, so that no rare level is missing
-_MOST_PASSES, _CONTRACTION = 6, 2  # each must gain so many times less than the last
-_NEGLIGIBLE = 2.0  # a gain in log-likelihood
+_MOST_PASSES, _CONTRACTION = 8, 2  # each must gain so many times less than the last
+_NEGLIGIBLE, _NEAR = 2.0, 10.0  # gains in log-likelihood
 _NOISE_ROWS = 1_000_000  # with more rows, a part of them describes the noise
 _PIECE_ROWS, _PIECE_SUBJECTS = 100_000, 12_500
 _GROWING = moves.one_more_shared, moves.one_more, moves.with_serial
@@ -43,7 +44,7 @@ def stages(sample: Sample, least: int = _FEWEST) -> list[Sample]:
     A part in between shows how fast passes converge, and often leaves just one for every row.
     """
     n, values = sample.level_sizes[-1], sample.value
-    telling = len(values) - max(np.count_nonzero(values == end) for end in (values.min(), values.max()))
+    telling = min(int(np.count_nonzero(values != end)) for end in (values.min(), values.max()))
     share = max(max(_SUBJECTS, _PER_ROOT * np.sqrt(n)) / sample.n_subjects, _TELLING / max(telling, 1))
     count = max(n * min(share, _ROWS / sample.n_rows), least)
     if n < _MUCH * count:
@@ -115,21 +116,34 @@ def _converged(state: State, sample: Sample, scaling: Scaling, ratio: float) -> 
     weights = some.row_weights * np.full(some.n_rows, sample.effective_sizes[-1] / some.effective_sizes[-1])
     some = replace(some, extra=some.extra | {"sampling": weights})
     state = state.moved(state.covariance, design=replace(state.design, sample=some, remainder=None))
-    for turn in progress("Likelihood fit: passes over all rows", range(_MOST_PASSES)):
+    must_grow, ungrown, to_beat = True, None, -np.inf
+    for _ in progress("Likelihood fit: passes over all rows", range(_MOST_PASSES)):
         start = _corrected(state, sample, scaling, trusts)
+        if ungrown and evidence(start) < to_beat:  # the further terms were the subsample's alone
+            state, ungrown = ungrown, None
+            continue
         state = start.optimised(ROUGH)
-        gain = state.objective - start.objective
-        if turn == 0 or gain < before / _CONTRACTION:
-            state = _chosen_again(state, may_grow=turn == 0)
-            gain = max(gain, state.likelihood.value - start.likelihood.value)
-        is_same = len(state.covariance.vector) == len(start.covariance.vector)
-        ratio = (gain + ROUGH) / before if turn else ratio if is_same else 1
-        if gain * ratio < _NEGLIGIBLE and gain < before:
-            return state, ratio
-        if gain > before / _CONTRACTION:
+        gain, ungrown = max(state.objective - start.objective, start.step[1]), None
+        if gain > max(before / _CONTRACTION, _NEGLIGIBLE):
             break
-        before = gain
+        # The surrogate of counts holds only near its origin, so further terms are sought once that has settled.
+        grows = must_grow and (state.design.family.has_noise or gain < _NEAR)
+        if grows or not must_grow:
+            kept, state, must_grow = state, _chosen_again(state, grows), False
+            if grows and _terms(state) != _terms(kept):
+                ungrown, to_beat = kept, evidence(start) + gain - _NEAR
+            gain = max(gain, state.likelihood.value - start.likelihood.value)
+        if _terms(state) != _terms(start):
+            before, ratio = np.inf, 1.0
+            continue
+        before, ratio = gain, ratio if before == np.inf else min((gain + ROUGH) / before, 1)
+        if gain * ratio < _NEGLIGIBLE and not must_grow:
+            return state, ratio
     return None
+
+
+def _terms(state: State) -> list[tuple[int, tuple[int, ...]]]:
+    return [(level.rank, level.serial.kinds) for level in state.covariance.levels]
 
 
 def _chosen_again(state: State, may_grow: bool) -> State:
@@ -147,6 +161,16 @@ def _chosen_again(state: State, may_grow: bool) -> State:
     return state
 
 
+class _Terms(NamedTuple):
+    """Of some subjects: their `Marginal.products`, and their log-likelihood with its slopes, as in `Remainder`."""
+
+    products: Floats
+    value: float
+    by_matrix: Floats
+    by_noise: float
+    by_dispersion: float
+
+
 def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int, Floats]) -> State:
     """The subsample's state with the `Remainder` that gives it the whole sample's slopes. Each run's gross
     errors are judged once, and kept in `trusts`."""
@@ -155,31 +179,34 @@ def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int,
     covariance = state.covariance
     fixed = state.likelihood.fixed
 
-    def terms(design: Design, fixed: Floats = fixed) -> tuple[Floats, Floats, float, float]:
-        marginal = Marginal(design, covariance)
+    def terms(design: Design, fixed: Floats = fixed) -> _Terms:
+        marginal, to_residuals = Marginal(design, covariance), np.append(-fixed, 1)
         slopes = marginal.differentiate(fixed)
         products = marginal.products - np.diag(np.append(design.weak_priors, 0))
         here = replace(state, likelihood=Restricted.at(marginal, fixed))
-        return products, slopes.by_matrix, slopes.by_noise, sites.dispersion_slope(here)
+        value = -(marginal.log_det + to_residuals @ products @ to_residuals) / 2
+        return _Terms(products, value, slopes.by_matrix, slopes.by_noise, sites.dispersion_slope(here))
 
-    def of_run(run: slice) -> tuple[Floats, Floats, float, float]:
+    def of_run(run: slice) -> _Terms:
         rows = scaling.apply(sample.part(run))
         if run.start not in trusts or not model.family.has_noise:
             rows, trusts[run.start] = weighed(model, rows)
         return terms(replace(plain, sample=rows, trust=trusts[run.start]))
 
-    whole = added(each(of_run, sample.pieces(_PIECE_ROWS, _PIECE_SUBJECTS)))
-    products, _, _, by_dispersion = terms(plain)
-    stretch = _stretch(products, whole[0], fixed)
+    whole, before = _Terms(*added(each(of_run, sample.pieces(_PIECE_ROWS, _PIECE_SUBJECTS)))), terms(plain)
+    stretch = _stretch(before.products, whole.products, fixed)
     own = terms(plain, -(stretch @ np.append(-fixed, 1))[:-1])
-    precision = state.derivatives.precision / np.reshape(plain.sample.effective_sizes, (-1, 1, 1))
-    slopes = whole[1] - own[1], whole[2] - own[2], whole[3] - by_dispersion
-    return state.moved(
+    remainder = Remainder(
+        stretch,
+        whole.value - own.value,
+        whole.by_matrix - own.by_matrix,
+        whole.by_noise - own.by_noise,
+        whole.by_dispersion - before.by_dispersion,
         covariance,
-        design=replace(
-            plain, remainder=Remainder(stretch, *slopes, covariance, precision, sample.effective_sizes[-1])
-        ),
+        state.derivatives.precision / np.reshape(plain.sample.effective_sizes, (-1, 1, 1)),
+        sample.effective_sizes[-1],
     )
+    return state.moved(covariance, design=replace(plain, remainder=remainder))
 
 
 def _stretch(own: Floats, whole: Floats, fixed: Floats) -> Floats:
