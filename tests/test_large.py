@@ -18,6 +18,7 @@ def shapes(t):
 @pytest.fixture(autouse=True)
 def small_subsamples(monkeypatch):
     monkeypatch.setattr(large, "_SUBJECTS", 300)
+    monkeypatch.setattr(large, "_TELLING", 600)
 
 
 def population(eigenvalues=(2, 0.5, 0)):

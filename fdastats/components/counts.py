@@ -165,8 +165,8 @@ class Counts(Gaussian):
         return readings
 
     def missed_squares(self, readings: Readings, directions: Floats) -> Floats:
-        """Subjects by up to three `directions`: what the sites' Gaussian posterior misses of the expected square
-        of each score ``direction @ z``.
+        """For each subject, what the sites' Gaussian posterior misses of the expected products of the scores
+        ``directions @ z``, which are three at most.
 
         Given those scores, a subject's readings are taken to be independent, which is exact if there are no others.
         So their posterior is the Gaussian one times each reading's likelihood over its site (Cseke and Heskes).
@@ -191,9 +191,8 @@ class Counts(Gaussian):
             logs.append(rows.per_subject(own + weight * distance**2))
         change = special.softmax(np.transpose(logs) + np.log(weights), axis=1) - weights
         first, second = change @ nodes, np.einsum("in,na,nb->iab", change, nodes, nodes, optimize=True)
-        return 2 * centre * np.einsum("ika,ia->ik", root, first) + np.einsum(
-            "ika,iab,ikb->ik", root, second, root
-        )
+        shift = np.einsum("ik,ila,ia->ikl", centre, root, first)
+        return shift + shift.swapaxes(1, 2) + root @ second @ root.swapaxes(1, 2)
 
     def expected(self, mean: Floats, variance: Floats) -> Floats:
         """The average of the inverse link over a Gaussian linear predictor."""

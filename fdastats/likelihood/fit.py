@@ -247,8 +247,10 @@ def _posterior_spread(state: State, level: int, latent: Floats) -> Floats:
     squares = centred.T @ centred + whole - learned
     if design.remainder:
         squares, divisors = whole + 2 * factor.T @ at.by_matrix[level] @ factor, np.full(len(whole), n)
-    for k, missed in state.missed if level == 0 else ():
-        squares += missed * np.outer(*[sites.to_scores(state)[k, : len(squares)]] * 2)
+    if state.missed is not None and level == 0:
+        scores, rank = sites.to_scores(state)[:, : len(squares)], len(state.missed)
+        missed = scores[:rank].T @ state.missed @ state.covariance.loadings.values.T @ scores
+        squares += (missed + missed.T) / 2
     return turn / np.sqrt(divisors.clip(1)) @ turn.T @ root(squares)
 
 

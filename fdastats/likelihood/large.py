@@ -34,7 +34,7 @@ _MOST_PASSES, _CONTRACTION = 8, 2  # each must gain so many times less than the 
 _NEGLIGIBLE, _NEAR = 2.0, 10.0  # gains in log-likelihood
 _NOISE_ROWS = 1_000_000  # with more rows, a part of them describes the noise
 _PIECE_ROWS, _PIECE_SUBJECTS = 100_000, 12_500
-_GROWING = moves.one_more_shared, moves.one_more, moves.with_serial
+_GROWING = moves.one_more_shared, moves.one_more
 _PRUNING = moves.fewer, moves.without_serial
 
 
@@ -75,7 +75,7 @@ def extended(state: State, samples: list[Sample], scaling: Scaling, changing_noi
     """From the fit to the first of the `stages`, that to the last."""
     if len(samples) == 1:
         return state
-    near, ratio, part, sample = replace(state, missed=()), 1.0, samples[1], samples[-1]
+    near, ratio, part, sample = replace(state, missed=None), 1.0, samples[1], samples[-1]
     family = state.design.family
     for_noise = part if sample.n_rows > _NOISE_ROWS else sample
     if is_irregular := family.by_time or family.by_level or (state.design.trust < 1).any():
@@ -150,11 +150,13 @@ def _chosen_again(state: State, may_grow: bool) -> State:
     """With the surrogate's own priors, rank and serial terms.
 
     Its value means something only beside another on the same working values, so those of counts are held meanwhile.
+    They get no new serial term either: with so many subjects, it would take up the error of their approximation.
     """
     is_held = not state.design.family.has_noise
     design = replace(state.design, holds_sites=True) if is_held else state.design
     state = tuned(design, state.covariance, None, state.steps).optimised(ROUGH)
-    changes = _GROWING + _PRUNING if may_grow else _PRUNING
+    growing = _GROWING if is_held else (*_GROWING, moves.with_serial)
+    changes = growing + _PRUNING if may_grow else _PRUNING
     state = search.with_last_priors(search.improved(state, changes, lambda own: own, int))
     if is_held:
         state = state.moved(state.covariance, design=replace(design, holds_sites=False)).optimised(ROUGH)

@@ -39,7 +39,7 @@ class State:
     converged: bool = False
     steps: int = 0
     absorbed: float = 0.0  # see `with_noise_df`
-    missed: tuple[tuple[int, float], ...] = ()  # see `sites.missed_variances`
+    missed: Floats | None = None  # see `sites.missed_slopes`
 
     @property
     def design(self) -> Design:
@@ -87,9 +87,8 @@ class State:
         penalty += _NOISE_SHARE * np.log(self._roughness @ self.covariance.vector / self.covariance.sigma2)
         if not self.design.family.has_noise:
             penalty += np.vdot(self.design.gram, self.covariance.matrix) / _LARGE_VARIANCE
-        for k, missed in self.missed:
-            row = self.covariance.loadings.values[k]
-            penalty -= missed * np.log(row @ self.design.gram @ row + 1e-300) / 2
+        if self.missed is not None:
+            penalty -= np.vdot(self.missed, self.covariance.loadings.values[: len(self.missed)])
         return self.likelihood.value - penalty + self.absorbed * np.log(self.covariance.sigma2) / 2
 
     def _penalty(self, covariance: Covariance) -> float:
@@ -155,9 +154,8 @@ class State:
             gradient[block] -= prior.gradient(row)
         if not self.design.family.has_noise:
             gradient -= covariance.gradient(np.array([gram / _LARGE_VARIANCE] * covariance.n_levels), 0)
-        for k, missed in self.missed:
-            row = covariance.loadings.values[k]
-            gradient[self.blocks[k]] += missed * gram @ row / (row @ gram @ row + 1e-300)
+        if self.missed is not None:
+            gradient[: self.missed.size] += self.missed.ravel()
         gradient -= _NOISE_SHARE * self._roughness / (self._roughness @ covariance.vector)
         gradient[covariance.places["noise"]] += (self.absorbed / 2 + _NOISE_SHARE) / covariance.sigma2
         return gradient

@@ -163,7 +163,7 @@ def polished(state: State) -> State:
     if state.design.family.has_noise:
         return state.with_noise_df().optimised(TOLERANCE)
     state = state.optimised(ROUGH)
-    return replace(state, missed=sites.missed_variances(state)).optimised(TOLERANCE / 5)
+    return replace(state, missed=sites.missed_slopes(state)).optimised(TOLERANCE / 5)
 
 
 def _reweighed(state: State, changing_noise: bool, final: bool = False) -> State:

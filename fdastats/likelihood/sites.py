@@ -18,6 +18,7 @@ _FIRST_VARIANCE = 2.0  # of the curves about the overall level, before any is fi
 _FIRST_ALPHA = 0.3  # and the first excess
 _CHANCE = 2.6  # standard errors
 _FALL = 10  # the factor by which a clear excess may fall in one step
+_UNSEEN = 1e-3  # subjects' worth of information, below which a loading has vanished
 
 
 def first_sites(sample: Sample, name: str) -> tuple[Sample, Counts]:
@@ -73,21 +74,23 @@ def _excess(family: Counts, sample: Sample, mean: Floats, variance: Floats, step
     return float(max(new, old / _FALL) if old > se else new)
 
 
-def missed_variances(state: "State") -> tuple[tuple[int, float], ...]:
-    """Leading loadings, with the slope of the log-likelihood in the log of their size that the sites miss.
+def missed_slopes(state: "State") -> Floats:
+    """The slopes of the log-likelihood in the leading loadings that the sites miss.
 
-    A few binary readings leave a skewed posterior, whose spread they understate by a little.
+    A few binary readings leave a skewed posterior, whose spread they understate by a little. That gives the slopes
+    within those loadings' span. They are spread over time as the information is, or they would act where it is least.
     """
-    family, own = (
-        state.design.family,
-        np.flatnonzero(state.covariance.loadings.level == 0)[: len(SCORE_NODES)],
-    )
+    family, loadings = state.design.family, state.covariance.loadings
     assert isinstance(family, Counts)
-    if not len(own):
-        return ()
-    directions = to_scores(state)[own]
-    (squares,) = by_row(state, lambda _, readings: [family.missed_squares(readings, directions)])
-    return tuple(zip(own.tolist(), (state.design.sample.weights @ squares).tolist()))
+    slopes, own = np.zeros_like(loadings.values), np.flatnonzero(loadings.level == 0)[: len(SCORE_NODES)]
+    if len(own):
+        directions, duals = to_scores(state)[own], loadings.values[own] @ state.derivatives.precision[0]
+        (squares,) = by_row(state, lambda _, readings: [family.missed_squares(readings, directions)])
+        total = np.tensordot(state.design.sample.weights, squares, 1)
+        slopes[own] = total @ np.linalg.solve(
+            duals @ loadings.values[own].T + _UNSEEN * np.eye(len(own)), duals
+        )
+    return slopes
 
 
 def to_scores(state: "State") -> Floats:
