@@ -1,11 +1,14 @@
 """Studies that are fitted through a subsample, against the search on every row."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
 
 from fdastats import FPCA
 from fdastats.likelihood import large
+from fdastats.likelihood.smoothness import tuned
 from support import close, study
 
 FORMULA = "value ~ fpc(time, subject)"
@@ -69,6 +72,31 @@ def test_dense_curves_gain_no_components_from_the_subsamples_luck():
     )
     res = FPCA.from_formula(FORMULA, data).fit()
     assert res.converged and res.n_components == 3 and res.sigma2 == pytest.approx(0.25, rel=0.005)
+
+
+def test_a_term_that_the_next_pass_does_not_bear_out_is_dropped(monkeypatch):
+    def with_a_false_loading(state, may_grow):
+        if not may_grow:
+            return state
+        loadings = state.covariance.loadings.plus(np.cos(np.arange(len(state.design.basis))), 0)
+        return tuned(state.design, replace(state.covariance, loadings=loadings))
+
+    monkeypatch.setattr(large, "_chosen_again", with_a_false_loading)
+    assert FPCA.from_formula(FORMULA, population()).fit()._fit.estimate.covariance.rank == 2
+
+
+def test_a_subsample_holds_enough_events():
+    data = population()
+    model = FPCA.from_formula("I(value > 13) ~ fpc(time, subject)", data, family=sm.families.Binomial())
+    some, whole = large.stages(model._study.sample)
+    assert 0.9 * large._TELLING < some.value.sum() < whole.value.sum() / 3
+
+
+def test_a_second_component_of_binary_readings_survives_a_small_subsample():
+    data = study(7, 4000, 4, lambda t: np.sin(3 * t) - 2, (4, 0.8))
+    data["value"] = np.random.default_rng(99).logistic(size=len(data)) < data["true"]
+    res = FPCA.from_formula(FORMULA, data, family=sm.families.Binomial()).fit()
+    np.testing.assert_allclose(res.eigenvalues, [4, 0.8], rtol=0.3)
 
 
 def test_gross_errors_are_sought_in_every_row_and_labels_do_not_matter():

@@ -25,7 +25,6 @@ from fdastats.likelihood.sums import Piece
 
 _PIECE_CELLS = 500_000  # in one piece's sums: they stay in the processor's cache
 _AS_ROWS = 8  # sums that are left as rows take so many times less
-_REACH = 1.0  # of a `Remainder`: a change of the covariance, relative to that of the readings
 _LARGE_EFFECT = 5.0  # on the scale of a log or a logit
 KEPT_CELLS = 20_000_000  # sums are kept between evaluations up to this size, or that of their rows
 
@@ -42,8 +41,6 @@ class Remainder:
         Of the log-likelihood, and of its slopes in each level's covariance, in sigma2 and in log(alpha).
     origin, precision
         The covariance at which those were found, and each level's average Z' V^-1 Z there.
-    count : float
-        The study's subjects.
     """
 
     stretch: Floats
@@ -53,7 +50,6 @@ class Remainder:
     by_dispersion: float
     origin: Covariance
     precision: Floats
-    count: float
 
     def at(self, covariance: Covariance) -> tuple[float, Floats, float]:
         """Its value and slopes. Like any Gaussian likelihood's data, it is linear in the inverse of a variance."""
@@ -64,11 +60,7 @@ class Remainder:
         ratio = self.origin.sigma2 / covariance.sigma2
         value = np.vdot(self.by_matrix, change @ damping) + self.by_noise * self.origin.sigma2 * (1 - ratio)
         slopes = damping @ self.by_matrix @ damping.swapaxes(1, 2)
-        # Far from the origin it says nothing, and could draw the fit away for good. So a wall stands there.
-        relative = self.precision @ change
-        beyond = max(np.vdot(relative, relative.swapaxes(1, 2)) - _REACH**2, 0)
-        slopes -= 4 * self.count * beyond * relative @ self.precision
-        return float(self.value + value - self.count * beyond**2), slopes, self.by_noise * ratio**2
+        return float(self.value + value), slopes, self.by_noise * ratio**2
 
 
 @dataclass(frozen=True, eq=False)

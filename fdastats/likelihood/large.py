@@ -2,7 +2,8 @@
 
 One pass gives the slopes of everyone's log-likelihood at the subsample's fit. The subsample, weighted to stand for
 everyone and tilted to have those slopes, is then a surrogate whose optimum is within a small part of a standard error
-of the true one (Jordan, Lee and Yang, 2019). Further components that only the whole study shows are found on it too.
+of the true one (Jordan, Lee and Yang, 2019). Further components that only the whole study shows are found on it too,
+and kept if the next pass bears them out.
 """
 
 from collections.abc import Iterator
@@ -206,7 +207,6 @@ def _corrected(state: State, sample: Sample, scaling: Scaling, trusts: dict[int,
         whole.by_dispersion - before.by_dispersion,
         covariance,
         state.derivatives.precision / np.reshape(plain.sample.effective_sizes, (-1, 1, 1)),
-        sample.effective_sizes[-1],
     )
     return state.moved(covariance, design=replace(plain, remainder=remainder))
 
