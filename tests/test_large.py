@@ -47,7 +47,8 @@ def test_the_estimates_are_those_of_every_row(formula, options, monkeypatch):
     monkeypatch.setattr(large, "stages", lambda sample: [sample])
     whole = model.fit()
     shared = res.params.index.intersection(whole.params.index)
-    assert ((res.params - whole.params)[shared].abs() < 0.7 * whole.bse[shared]).all()
+    most = 1.5 if "family" in options else 0.7  # binary readings leave more to the priors, which may differ
+    assert ((res.params - whole.params)[shared].abs() < most * whole.bse[shared]).all()
     assert res.llf > whole.llf - 4
 
 
@@ -92,8 +93,9 @@ def test_a_subsample_holds_enough_events():
     assert 0.9 * large._TELLING < some.value.sum() < whole.value.sum() / 3
 
 
-def test_a_second_component_of_binary_readings_survives_a_small_subsample():
-    data = study(7, 4000, 4, lambda t: np.sin(3 * t) - 2, (4, 0.8))
+@pytest.mark.parametrize("seed", [1, 7, 12], ids=["for a serial term", "found", "missed"])
+def test_a_second_binary_component_is_there_whatever_the_subsample_made_of_it(seed):
+    data = study(seed, 4000, 4, lambda t: np.sin(3 * t) - 2, (4, 0.8))
     data["value"] = np.random.default_rng(99).logistic(size=len(data)) < data["true"]
     res = FPCA.from_formula(FORMULA, data, family=sm.families.Binomial()).fit()
     np.testing.assert_allclose(res.eigenvalues, [4, 0.8], rtol=0.3)

@@ -19,7 +19,7 @@ from fdastats.data.folds import SubjectOrder
 from fdastats.data.sample import Sample
 from fdastats.likelihood import moves, noise, search, sites
 from fdastats.likelihood.design import Design, Remainder
-from fdastats.likelihood.evidence import ROUGH, evidence
+from fdastats.likelihood.evidence import ROUGH, evidence, is_better, settled
 from fdastats.likelihood.readings import latent_model, weighed
 from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scaling import Scaling
@@ -31,7 +31,7 @@ _SUBJECTS, _PER_ROOT, _ROWS, _FEWEST = 1000, 4, 150_000, 100
 _TELLING = 6000  # it also needs so many readings off the floor or the ceiling, such as events
 _MUCH, _PART = 3, 8  # a sample is much larger by the first factor, and its part smaller by the second
 _EXTREMES = 10  # subjects with each covariate's least and greatest values, so that no rare level is missing
-_MOST_PASSES, _CONTRACTION = 8, 2  # each must gain so many times less than the last
+_MOST_PASSES, _CONTRACTION = 12, 2  # each must gain so many times less than the last
 _NEGLIGIBLE, _NEAR = 2.0, 10.0  # gains in log-likelihood
 _NOISE_ROWS = 1_000_000  # with more rows, a part of them describes the noise
 _PIECE_ROWS, _PIECE_SUBJECTS = 100_000, 12_500
@@ -76,8 +76,8 @@ def extended(state: State, samples: list[Sample], scaling: Scaling, changing_noi
     """From the fit to the first of the `stages`, that to the last."""
     if len(samples) == 1:
         return state
-    near, ratio, part, sample = replace(state, missed=None), 1.0, samples[1], samples[-1]
-    family = state.design.family
+    near = state = replace(state, missed=None)
+    family, ratio, part, sample = state.design.family, 1.0, samples[1], samples[-1]
     for_noise = part if sample.n_rows > _NOISE_ROWS else sample
     if is_irregular := family.by_time or family.by_level or (state.design.trust < 1).any():
         near = _with_noise_of(near, for_noise, scaling, changing_noise)
@@ -85,8 +85,17 @@ def extended(state: State, samples: list[Sample], scaling: Scaling, changing_noi
         near, ratio = _converged(near, part, scaling, ratio) or (near, ratio)
     if is_irregular:
         near = _with_noise_of(near, for_noise, scaling, changing_noise)
-    if found := _converged(near, sample, scaling, ratio):
-        return search.polished(found[0])
+    found = [_converged(near, sample, scaling, ratio)]
+    if not family.has_noise and (serial := state.covariance.serial).kinds:
+        # It may stand for loadings that the subsample cannot tell, and a surrogate of counts would never leave it.
+        smooth = state.moved(replace(state.covariance, serial=serial.only(serial.values < 0)))
+        found.append(_converged(settled(smooth), sample, scaling, 1.0))
+    if fits := [own[0] for own in found if own]:
+        best = search.polished(max(fits, key=evidence))
+        if family.has_noise:
+            return best
+        # The last correction of counts is a long way for their surrogate, so a pass follows it.
+        return _corrected(best, sample, scaling, {}).optimised(search.COUNTS_TOLERANCE)
     # The subsample tells too little to stand for the rest, as it can with two visits each.
     wider = stages(sample, _MUCH * samples[0].level_sizes[-1])
     state = tuned(_on(state, scaling.apply(wider[0])), state.covariance, None, state.steps)
@@ -117,28 +126,27 @@ def _converged(state: State, sample: Sample, scaling: Scaling, ratio: float) -> 
     weights = some.row_weights * np.full(some.n_rows, sample.effective_sizes[-1] / some.effective_sizes[-1])
     some = replace(some, extra=some.extra | {"sampling": weights})
     state = state.moved(state.covariance, design=replace(state.design, sample=some, remainder=None))
-    must_grow, ungrown, to_beat = True, None, -np.inf
+    may_grow, ungrown, to_beat = True, None, -np.inf
     for _ in progress("Likelihood fit: passes over all rows", range(_MOST_PASSES)):
         start = _corrected(state, sample, scaling, trusts)
-        if ungrown and evidence(start) < to_beat:  # the further terms were the subsample's alone
-            state, ungrown = ungrown, None
+        if ungrown and evidence(start) < to_beat:  # the further term was the subsample's alone
+            state, ungrown, may_grow = ungrown, None, False
             continue
-        state = start.optimised(ROUGH)
-        gain, ungrown = max(state.objective - start.objective, start.step[1]), None
+        state, ungrown = start.optimised(ROUGH), None
+        gain = max(state.objective - start.objective, start.step[1])
         if gain > max(before / _CONTRACTION, _NEGLIGIBLE):
             break
-        # The surrogate of counts holds only near its origin, so further terms are sought once that has settled.
-        grows = must_grow and (state.design.family.has_noise or gain < _NEAR)
-        if grows or not must_grow:
-            kept, state, must_grow = state, _chosen_again(state, grows), False
-            if grows and _terms(state) != _terms(kept):
+        # The surrogate of counts holds only near its origin, so the model is chosen again once that has settled.
+        if is_near := state.design.family.has_noise or gain < _NEAR:
+            kept, state = state, _chosen_again(state, may_grow)
+            if may_grow := may_grow and _terms(state) != _terms(kept):
                 ungrown, to_beat = kept, evidence(start) + gain - _NEAR
             gain = max(gain, state.likelihood.value - start.likelihood.value)
         if _terms(state) != _terms(start):
             before, ratio = np.inf, 1.0
             continue
         before, ratio = gain, ratio if before == np.inf else min((gain + ROUGH) / before, 1)
-        if gain * ratio < _NEGLIGIBLE and not must_grow:
+        if is_near and gain * ratio < _NEGLIGIBLE:
             return state, ratio
     return None
 
@@ -148,7 +156,7 @@ def _terms(state: State) -> list[tuple[int, tuple[int, ...]]]:
 
 
 def _chosen_again(state: State, may_grow: bool) -> State:
-    """With the surrogate's own priors, rank and serial terms.
+    """With the surrogate's own priors, less needless terms, and with one more at most.
 
     Its value means something only beside another on the same working values, so those of counts are held meanwhile.
     They get no new serial term either: with so many subjects, it would take up the error of their approximation.
@@ -156,9 +164,9 @@ def _chosen_again(state: State, may_grow: bool) -> State:
     is_held = not state.design.family.has_noise
     design = replace(state.design, holds_sites=True) if is_held else state.design
     state = tuned(design, state.covariance, None, state.steps).optimised(ROUGH)
-    growing = _GROWING if is_held else (*_GROWING, moves.with_serial)
-    changes = growing + _PRUNING if may_grow else _PRUNING
-    state = search.with_last_priors(search.improved(state, changes, lambda own: own, int))
+    growing = () if not may_grow else _GROWING if is_held else (*_GROWING, moves.with_serial)
+    state = next((trial for move in growing if (trial := move(state)) and is_better(trial, state)), state)
+    state = search.with_last_priors(search.improved(state, _PRUNING, lambda own: own, int))
     if is_held:
         state = state.moved(state.covariance, design=replace(design, holds_sites=False)).optimised(ROUGH)
     return state

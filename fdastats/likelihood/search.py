@@ -20,7 +20,7 @@ from fdastats.likelihood.restricted import Marginal, Restricted
 from fdastats.likelihood.scoring import State
 from fdastats.likelihood.smoothness import freed_along, mean_prior, tuned
 
-TOLERANCE = 5e-3  # of the final log-likelihood
+TOLERANCE, COUNTS_TOLERANCE = 5e-3, 1e-3  # of the final log-likelihood
 _MOVES = (
     moves.one_more_shared,
     moves.one_more,
@@ -163,7 +163,7 @@ def polished(state: State) -> State:
     if state.design.family.has_noise:
         return state.with_noise_df().optimised(TOLERANCE)
     state = state.optimised(ROUGH)
-    return replace(state, missed=sites.missed_slopes(state)).optimised(TOLERANCE / 5)
+    return replace(state, missed=sites.missed_slopes(state)).optimised(COUNTS_TOLERANCE)
 
 
 def _reweighed(state: State, changing_noise: bool, final: bool = False) -> State:

@@ -9,7 +9,7 @@ from fdastats._types import Floats
 from fdastats.components.counts import ALPHAS, SCORE_NODES, Counts
 from fdastats.data.sample import Sample, column_of
 from fdastats.likelihood.design import Design
-from fdastats.likelihood.readings import by_row
+from fdastats.likelihood.readings import by_row, latent_model
 
 if TYPE_CHECKING:
     from fdastats.likelihood.scoring import State
@@ -85,8 +85,9 @@ def missed_slopes(state: "State") -> Floats:
     slopes, own = np.zeros_like(loadings.values), np.flatnonzero(loadings.level == 0)[: len(SCORE_NODES)]
     if len(own):
         directions, duals = to_scores(state)[own], loadings.values[own] @ state.derivatives.precision[0]
-        (squares,) = by_row(state, lambda _, readings: [family.missed_squares(readings, directions)])
-        total = np.tensordot(state.design.sample.weights, squares, 1)
+        sample, model = state.design.sample, latent_model(state)
+        squares = model.over(sample, lambda readings: family.missed_squares(readings, directions))
+        total = np.tensordot(sample.weights, np.concatenate(squares), 1)
         slopes[own] = total @ np.linalg.solve(
             duals @ loadings.values[own].T + _UNSEEN * np.eye(len(own)), duals
         )
