@@ -4,7 +4,7 @@ BIN := .venv/bin
 READY := .venv/ready
 KERNELS := $(shell find fdastats -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: example test test-checked test-lowest lint docs paper dist
+.PHONY: example test build-checked test-checked test-lowest lint docs paper dist
 
 example: $(READY)
 	$(BIN)/python examples/quickstart.py
@@ -12,15 +12,18 @@ example: $(READY)
 test: $(READY)
 	$(BIN)/pytest -q -n auto
 
-# The tests again, on kernels that check every index and on the oldest statsmodels that is supported.
-# Those that only repeat fits to measure accuracy are left out.
-SIMULATIONS := large likelihood_refinements limits local_refinements ordinary varying examples_and_docs invariants
-test-checked: $(READY)
+# Those that reach furthest into the kernels and into statsmodels, again: on kernels that check every index,
+# and on the oldest statsmodels that is supported.
+CHECKED := awkward basis components contract counts inference kernels likelihood nested periodic regression \
+  reports smooth smooth_outliers weights
+build-checked: $(READY)
 	FDASTATS_BOUNDSCHECK=1 $(BIN)/python setup.py -q build -j 4 --build-base build/checked --build-lib build/checked/lib
 	$(BIN)/pip install -q --no-deps --upgrade --target build/checked/lib statsmodels==0.14.6
+
+test-checked: build-checked
 	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/python -P -c \
 	  "import fdastats._kernels as k, statsmodels as s; assert 'checked' in k.__file__ and s.__version__ == '0.14.6'"
-	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/pytest -q -n auto $(SIMULATIONS:%=--ignore tests/test_%.py)
+	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/pytest -q -n auto $(CHECKED:%=tests/test_%.py)
 
 # The examples, built and run on the lowest version of everything that pyproject.toml gives a floor.
 LOWEST ?= build/lowest
@@ -49,5 +52,5 @@ dist: $(READY)
 
 $(READY): pyproject.toml setup.py $(KERNELS)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e ".[dev]"
+	$(BIN)/pip install -q --no-compile -e ".[dev]"
 	touch $@

@@ -10,9 +10,10 @@ from setuptools import Extension, setup
 CHECKED = os.environ.get("FDASTATS_BOUNDSCHECK") == "1"
 
 # No -march flag: a wheel must run on machines older than the one that built it.
-FLAGS = [] if sys.platform == "win32" else ["-O3", "-fno-math-errno", "-g0"]
+FLAGS = [] if sys.platform == "win32" else ["-O0" if CHECKED else "-O3", "-fno-math-errno", "-g0"]
 
 setup(
+    options={"build_ext": {"parallel": os.cpu_count()}},
     ext_modules=cythonize(
         [
             Extension(".".join(source.with_suffix("").parts), [source.as_posix()], extra_compile_args=FLAGS)

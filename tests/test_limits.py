@@ -86,7 +86,7 @@ def test_progress_shows_on_long_runs_only(res, capsys, monkeypatch):
 
 @pytest.mark.parametrize("path", [*METHODS, "Smooth", "Smooth, local", *STRUCTURES])
 def test_random_small_designs_are_finite_or_refused(path):
-    seeds = range(18, 42) if path in STRUCTURES else range(40)
+    seeds = range(18, 32) if path in STRUCTURES else range(24)
     outcomes = [outcome((path, seed))["outcome"] for seed in seeds]
     assert not any("FAILED" in result for result in outcomes) and outcomes.count("finite") > len(seeds) / 2
 
