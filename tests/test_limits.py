@@ -93,12 +93,13 @@ def test_random_small_designs_are_finite_or_refused(path):
 
 @pytest.mark.parametrize(
     "task",
-    [("periodic", 697), ("nested", 729), ("varying", 825), ("nested", 1594)],
+    [("periodic", 697), ("nested", 729), ("varying", 825), ("nested", 1594), ("varying", 953)],
     ids=[
         "sums that lose their digits",
         "days with no noise",
         "effects that explain every value",
         "an empty level",
+        "more cosines than visits",
     ],
 )
 def test_degenerate_designs_have_finite_results(task):

@@ -137,9 +137,9 @@ class Cosines:
         weights = 1 / (1 + (np.arange(len(blocks)) / _HALF_WEIGHT) ** 2)
 
         # Their weighted sum is referred to a chi-square with its mean and variance, as in Brown's method.
-        white = np.linalg.solve(
-            np.linalg.cholesky(blocks @ self.sandwich.modelled @ blocks.swapaxes(1, 2)), blocks
-        )
+        variances, axes = np.linalg.eigh(blocks @ self.sandwich.modelled @ blocks.swapaxes(1, 2))
+        sizes = np.sqrt(np.abs(variances) + 1e-300)  # rounding can take what no visit shows below zero
+        white = axes.swapaxes(1, 2) @ blocks / sizes[:, :, None]
         shared = (np.einsum("jac,kbc->jkab", white @ self.sandwich.covariance, white) ** 2).sum(axis=(2, 3))
         correlations = shared / np.sqrt(np.outer(np.diag(shared), np.diag(shared)) + 1e-300)
         scale = weights @ correlations @ weights / weights.sum()
