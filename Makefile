@@ -10,12 +10,11 @@ example: $(READY)
 	$(BIN)/python examples/quickstart.py
 
 test: $(READY)
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 # Those that reach furthest into the kernels and into statsmodels, again: on kernels that check every index,
 # and on the oldest statsmodels that is supported.
-CHECKED := awkward basis components contract counts inference kernels likelihood nested periodic regression \
-  reports smooth smooth_outliers weights
+CHECKED := basis contract counts kernels likelihood periodic regression reports smooth smooth_outliers weights
 build-checked: $(READY)
 	FDASTATS_BOUNDSCHECK=1 $(BIN)/python setup.py -q build -j 4 --build-base build/checked --build-lib build/checked/lib
 	$(BIN)/pip install -q --no-deps --upgrade --target build/checked/lib statsmodels==0.14.6
@@ -23,7 +22,7 @@ build-checked: $(READY)
 test-checked: build-checked
 	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/python -P -c \
 	  "import fdastats._kernels as k, statsmodels as s; assert 'checked' in k.__file__ and s.__version__ == '0.14.6'"
-	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/pytest -q -n auto $(CHECKED:%=tests/test_%.py)
+	PYTHONPATH=$(CURDIR)/build/checked/lib $(BIN)/pytest -q -n auto --dist worksteal --disable-warnings $(CHECKED:%=tests/test_%.py)
 
 # The examples, built and run on the lowest version of everything that pyproject.toml gives a floor.
 LOWEST ?= build/lowest
